@@ -1,0 +1,236 @@
+//! The catalogue of faults. Codes and reasons are stable: scripts depend on them.
+
+use std::fmt;
+
+use crate::token::Token;
+use crate::v1::{Fault, Problem, TableName};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Class {
+    LogRead,
+    Decode,
+    Value,
+    Rejected,
+    Schema,
+    Table,
+}
+
+/// What a fault does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Action {
+    Stop,
+    Park,
+    Quarantine,
+}
+
+impl Class {
+    pub const ALL: [Class; 6] = [Self::LogRead, Self::Decode, Self::Value, Self::Rejected, Self::Schema, Self::Table];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LogRead => "log_read",
+            Self::Decode => "decode",
+            Self::Value => "value",
+            Self::Rejected => "rejected",
+            Self::Schema => "schema",
+            Self::Table => "table",
+        }
+    }
+
+    pub fn default_action(self) -> Action {
+        match self {
+            Self::LogRead | Self::Decode => Action::Stop,
+            Self::Value | Self::Rejected => Action::Quarantine,
+            Self::Schema | Self::Table => Action::Park,
+        }
+    }
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Park => "park",
+            Self::Quarantine => "quarantine",
+        }
+    }
+}
+
+/// One line of the catalogue.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub code: &'static str,
+    pub class: Class,
+    pub name: &'static str,
+    pub meaning: &'static str,
+    /// `SUB` and `TABLE` stand for the subscription and the table.
+    pub next_step: &'static str,
+}
+
+macro_rules! catalogue {
+    ($($reason:ident $code:literal $class:ident $name:literal $meaning:literal $next_step:expr;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum Reason { $(#[doc = $meaning] $reason),* }
+
+        impl Reason {
+            pub const ALL: &[Reason] = &[$(Reason::$reason),*];
+
+            pub fn entry(self) -> Entry {
+                match self {
+                    $(Reason::$reason => Entry {
+                        code: $code, class: Class::$class, name: $name, meaning: $meaning, next_step: $next_step,
+                    }),*
+                }
+            }
+        }
+    };
+}
+
+const RELOAD_ALL: &str = "Reload with `spillway table refresh SUB --all`, then `spillway subscription start SUB`.";
+const FIX_ROW: &str = "Correct the row at the source; the target then heals by itself.";
+
+catalogue! {
+    SlotLost "CDC-2001" LogRead "slot_lost" "The replication slot was dropped or invalidated." RELOAD_ALL;
+    SlotAhead "CDC-2002" LogRead "slot_ahead" "The slot has moved past what the change log holds." RELOAD_ALL;
+    SourceReplaced "CDC-2003" LogRead "source_replaced" "A different or restored database is behind the source's URL."
+        "Point the URL at the right database and run `spillway subscription start SUB`. If this one is right, run `spillway table refresh SUB --all` first.";
+    PublicationLost "CDC-2004" LogRead "publication_lost" "The publication was dropped or replaced." RELOAD_ALL;
+    LogGap "CDC-2005" LogRead "log_gap" "The change log does not hold the changes that a table needs next." RELOAD_ALL;
+    LogCorrupt "CDC-2006" LogRead "log_corrupt" "A block of the change log stays unreadable after rereading." RELOAD_ALL;
+    DataFolderLost "CDC-2007" LogRead "data_folder_lost" "The target's checkpoint belongs to a data folder that is lost, stale or in use elsewhere."
+        "Start Spillway on the right data folder. If that is gone, run `spillway table refresh SUB --all`, then `spillway subscription start SUB`.";
+    CheckpointLost "CDC-2008" LogRead "checkpoint_lost" "The target's checkpoint is gone, or is older than the quarantine can go back to." RELOAD_ALL;
+
+    Undecodable "CDC-3001" Decode "undecodable" "A record of the source's log cannot be decoded."
+        "Reload with `spillway table refresh SUB TABLE`, then `spillway subscription start SUB`.";
+
+    InvalidUuid "CDC-4001" Value "invalid_uuid" "The value is not a UUID." FIX_ROW;
+    InvalidNumber "CDC-4002" Value "invalid_number" "The value is not a number of the column's kind." FIX_ROW;
+    OutOfRange "CDC-4003" Value "out_of_range" "The value is outside the range of the column's type." FIX_ROW;
+    PrecisionLoss "CDC-4004" Value "precision_loss" "Storing the value would round it or drop a part of it." FIX_ROW;
+    InvalidDate "CDC-4005" Value "invalid_date" "The value is not one definite date." FIX_ROW;
+    InvalidTime "CDC-4006" Value "invalid_time" "The value is not one definite time of day." FIX_ROW;
+    InvalidTimestamp "CDC-4007" Value "invalid_timestamp" "The value is not one definite timestamp." FIX_ROW;
+    InvalidBoolean "CDC-4008" Value "invalid_boolean" "The value is not a boolean." FIX_ROW;
+    InvalidJson "CDC-4009" Value "invalid_json" "The value is not JSON that the column can keep." FIX_ROW;
+    InvalidEnum "CDC-4010" Value "invalid_enum" "The value is not a label of the column's enum." FIX_ROW;
+    TooLong "CDC-4011" Value "too_long" "The value is longer than the column allows." FIX_ROW;
+    NotNull "CDC-4012" Value "not_null" "The value is NULL and the column is NOT NULL." FIX_ROW;
+    InvalidEncoding "CDC-4013" Value "invalid_encoding" "The value is not valid text in the source's or the target's encoding." FIX_ROW;
+    InvalidValue "CDC-4014" Value "invalid_value" "The value is not valid for the column's type." FIX_ROW;
+
+    CheckViolation "CDC-5001" Rejected "check_violation" "A check constraint or partition bound of the target refuses the row." FIX_ROW;
+    UniqueViolation "CDC-5002" Rejected "unique_violation" "A unique or exclusion constraint of the target refuses the row." FIX_ROW;
+    RowMissing "CDC-5003" Rejected "row_missing" "An update omits large values, and the target has no row to take them from."
+        "Write the omitted columns again at the source, or run `spillway table refresh SUB TABLE`.";
+    RowRefused "CDC-5004" Rejected "row_refused" "The target refuses the row, for example in a trigger or for its size." FIX_ROW;
+
+    SchemaChanged "CDC-6002" Schema "schema_changed" "The table's columns or key changed at the source."
+        "Make the same change on the target, or drop the table there, then run `spillway table refresh SUB TABLE`.";
+    TableGone "CDC-6003" Schema "table_gone" "The table was dropped, renamed or replaced at the source."
+        "The target keeps its rows. Once a table has this name again, run `spillway table refresh SUB TABLE`.";
+
+    NoKey "CDC-7001" Table "no_key" "The table has no usable replica identity."
+        "Give the table a primary key or REPLICA IDENTITY FULL; it is then loaded by itself.";
+    MissingPrivilege "CDC-7002" Table "missing_privilege" "A role lacks a privilege on the table."
+        "Grant the privilege.";
+    RowSecurity "CDC-7003" Table "row_security" "Row-level security would hide some of the table's rows."
+        "Give the role BYPASSRLS, or turn row-level security off for the table.";
+    NotPublished "CDC-7004" Table "not_published" "The supplied publication does not carry all of the table's rows and columns."
+        "Add the whole table to the publication, or leave it out of `tables`.";
+    Unsupported "CDC-7005" Table "unsupported_table" "The table is of a kind that cannot be replicated."
+        "Leave the table out of `tables`.";
+    TargetNotEmpty "CDC-7006" Table "target_not_empty" "The target table holds rows that Spillway did not put there."
+        "Empty the target table, or have its rows replaced with `spillway table refresh SUB TABLE`.";
+    TargetTaken "CDC-7007" Table "target_taken" "Another subscription writes the target table."
+        "Drop the other subscription, or leave the table out of one of the two.";
+    TargetMismatch "CDC-7008" Table "target_mismatch" "The target table cannot be created, or cannot take the source's columns."
+        "Create or alter the target table to fit, then run `spillway table refresh SUB TABLE`.";
+    QuarantineFull "CDC-7009" Table "quarantine_full" "The table has more open quarantine entries than its limit."
+        "Fix the cause at the source or on the target, then run `spillway table refresh SUB TABLE`.";
+}
+
+impl Reason {
+    /// A fault with the catalogue's next step. `message` must hold no row data.
+    pub fn fault(self, message: impl Into<String>) -> Fault {
+        let entry = self.entry();
+        Fault {
+            code: entry.code.into(),
+            class: entry.class.name().into(),
+            reason: entry.name.into(),
+            message: message.into(),
+            next_step: entry.next_step.into(),
+            ..Fault::default()
+        }
+    }
+}
+
+impl Fault {
+    pub fn in_table(self, table: &TableName) -> Self {
+        Self { table: table.to_string(), ..self }
+    }
+
+    pub fn in_column(self, column: impl Into<String>) -> Self {
+        Self { column: column.into(), ..self }
+    }
+
+    pub fn at(self, token: impl Into<Token>) -> Self {
+        Self { token: token.into().to_string(), ..self }
+    }
+
+    pub fn with_next_step(self, next_step: impl Into<String>) -> Self {
+        Self { next_step: next_step.into(), ..self }
+    }
+
+    pub fn is(&self, reason: Reason) -> bool {
+        self.reason == reason.entry().name
+    }
+
+    /// The class. One that this version does not know gets the class that stops.
+    pub fn kind(&self) -> Class {
+        Class::ALL.into_iter().find(|class| class.name() == self.class).unwrap_or(Class::Decode)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}: {} {}", self.code, self.reason, self.message, self.next_step)
+    }
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), fix: String::new() }
+    }
+
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.fix.as_str() {
+            "" => f.write_str(&self.message),
+            fix => write!(f, "{}. Fix: {fix}", self.message.trim_end_matches('.')),
+        }
+    }
+}
+
+impl std::error::Error for Problem {}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn every_reason_has_its_own_code_and_name() {
+        let distinct = |part: fn(Entry) -> &'static str| -> HashSet<_> {
+            Reason::ALL.iter().map(|reason| part(reason.entry())).collect()
+        };
+        assert_eq!(distinct(|entry| entry.code).len(), Reason::ALL.len());
+        assert_eq!(distinct(|entry| entry.name).len(), Reason::ALL.len());
+    }
+}
