@@ -1,0 +1,80 @@
+//! Reaching the controller, and putting its refusals into words.
+
+use std::error::Error;
+
+use spillway_proto::MAX_MESSAGE_BYTES;
+use spillway_proto::v1::control_service_client::ControlServiceClient;
+use spillway_support::client::{Channel, Controller};
+use spillway_support::folders::TOKEN_FILE;
+use tonic::{Code, Status};
+
+use crate::arguments::{Global, variable};
+use crate::failure::{Failure, Outcome};
+
+pub type Client = ControlServiceClient<Channel>;
+
+/// Fails with `Usage` for a malformed address, and with `Failed` for what a starting controller would cure.
+pub async fn connect(global: &Global) -> Outcome<Client> {
+    let controller = Controller::new(&global.controller, token_in_data_dir(global)?).map_err(Failure::usage)?;
+    let channel = controller.connect().await.map_err(Failure::failed)?;
+    Ok(ControlServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+fn token_in_data_dir(global: &Global) -> Outcome<Option<String>> {
+    let Some(folder) = global.data_dir.as_ref().filter(|_| variable("SPILLWAY_TOKEN").is_none()) else {
+        return Ok(None);
+    };
+    let path = folder.join(TOKEN_FILE);
+    match std::fs::read_to_string(&path) {
+        Ok(token) => Ok(Some(token.trim().to_owned())),
+        Err(error) => Err(Failure::Failed(format!(
+            "cannot read the controller's token from {}: {error}. Fix: check --data-dir, or set SPILLWAY_TOKEN",
+            path.display()
+        ))),
+    }
+}
+
+/// Whether the call broke off, as opposed to being answered with a refusal. Only the former has a local cause.
+pub fn broke_off(status: &Status) -> bool {
+    status.source().is_some() || status.code() == Code::Cancelled
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let message = status.message();
+        match status.code() {
+            _ if broke_off(&status) => Self::Failed(format!(
+                "the controller did not answer: {message}. Fix: check that it is running, and that --controller names it"
+            )),
+            Code::InvalidArgument | Code::NotFound => Self::usage(message),
+            Code::Unauthenticated => Self::failed(
+                "the controller refused the token. Fix: set SPILLWAY_TOKEN to the one it was started with, \
+                 or to the content of the file `token` in its data folder",
+            ),
+            Code::Unimplemented => Self::failed(
+                "what answers at --controller does not know this call. \
+                 Fix: check the address, and that the controller is no older than this program",
+            ),
+            code if message.is_empty() => Self::failed(code),
+            _ => Self::failed(message),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_wrong_request_is_wrong_usage() {
+        assert_eq!(Failure::from(Status::not_found("no such")), Failure::usage("no such"));
+        assert_eq!(Failure::from(Status::invalid_argument("bad")), Failure::usage("bad"));
+        assert_eq!(Failure::from(Status::unavailable("no agent")), Failure::failed("no agent"));
+    }
+
+    #[test]
+    fn a_broken_connection_is_told_from_a_refusal() {
+        assert!(broke_off(&Status::from_error(Box::new(std::io::Error::other("reset")))));
+        assert!(!broke_off(&Status::internal("the store is damaged")));
+    }
+}

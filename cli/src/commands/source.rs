@@ -1,0 +1,55 @@
+//! `spillway source`.
+
+use serde_json::json;
+use spillway_proto::v1::{DropSourceRequest, DropSourceResponse, Endpoint};
+use spillway_support::postgres::Settings;
+
+use crate::arguments::{DropSource, Global};
+use crate::failure::{Failure, Outcome};
+use crate::{api, terminal};
+
+pub async fn drop(global: &Global, request: DropSource) -> Outcome {
+    let DropSource { name, url, password_file, installation } = request;
+    // With a URL no controller is asked: one that answers may have another database under this name.
+    let (DropSourceResponse { removed, warnings }, headline) = match url {
+        Some(url) => {
+            let endpoint = Endpoint { url, password_file: password_file.unwrap_or_default() };
+            let removed = release(global, &name, &endpoint, installation.as_deref()).await?;
+            let headline = if removed.is_empty() { "had nothing in this database" } else { "is released" };
+            (DropSourceResponse { removed, warnings: Vec::new() }, headline)
+        }
+        None => (through_controller(global, &name).await?, "is dropped"),
+    };
+    terminal::warn(&warnings);
+    terminal::answer(
+        global,
+        || json!({"source": name, "removed": removed, "warnings": warnings}),
+        || removed.iter().fold(format!("Source {name} {headline}."), |text, what| text + "\n  Removed " + what),
+    )
+}
+
+async fn through_controller(global: &Global, name: &str) -> Outcome<DropSourceResponse> {
+    let consequence = format!(
+        "This drops source {name} with its subscriptions, their quarantine, its change log, and its slot and \
+         publication. The targets' tables stay."
+    );
+    terminal::confirm(global, &consequence)?;
+    let mut client = api::connect(global).await.map_err(|failure| match failure {
+        Failure::Failed(cause) => Failure::Failed(format!(
+            "{cause}\nTo remove the slot and publication with no controller, add --source URL."
+        )),
+        other => other,
+    })?;
+    Ok(client.drop_source(DropSourceRequest { source: name.into() }).await?.into_inner())
+}
+
+async fn release(global: &Global, name: &str, endpoint: &Endpoint, installation: Option<&str>) -> Outcome<Vec<String>> {
+    spillway_agent::check_url(&endpoint.url).map_err(Failure::usage)?;
+    let place = Settings::resolve(endpoint).map_err(Failure::usage)?.place();
+    let consequence = format!(
+        "This drops the slot and publication of source {name} from {place}. To go on afterwards, its subscriptions \
+         must reload every table."
+    );
+    terminal::confirm(global, &consequence)?;
+    spillway_agent::release(endpoint, name, installation).await.map_err(Failure::failed)
+}

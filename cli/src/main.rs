@@ -1,0 +1,67 @@
+//! The `spillway` binary: a client of the public API, plus `run`, `controller` and `demo`.
+
+mod api;
+mod arguments;
+mod commands;
+mod config;
+mod demo;
+mod failure;
+mod render;
+mod server;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command, Quarantine, Source, Subscription, Table};
+use crate::commands::{apply, explain, quarantine, source, status, subscription, table, wait};
+use crate::failure::{Failure, Outcome};
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let outcome = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let outcome = runtime.block_on(dispatch(arguments));
+            // A thread that is blocked on a silent database must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        }
+        Err(error) => Err(Failure::Failed(format!("cannot start threads: {error}"))),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(Arguments { global, command }: Arguments) -> Outcome {
+    let global = &global;
+    match command {
+        Command::Run(run) => server::run(global, run).await,
+        Command::Controller(listen) => server::controller(global, &listen).await,
+        Command::Demo => demo::run(global).await,
+        Command::Apply { file, dry_run, prune } => apply::run(global, &file, dry_run, prune).await,
+        Command::Status { subscription, watch, all } => status::run(global, subscription.optional()?, watch, all).await,
+        Command::Wait { subscription, timeout } => wait::run(global, subscription.required()?, timeout).await,
+        Command::Quarantine(Quarantine::List { subscription, table, all }) => {
+            quarantine::list(global, subscription.required()?, table, all).await
+        }
+        Command::Quarantine(Quarantine::Show { subscription, id }) => {
+            let (subscription, ids) = subscription.followed_by(id)?;
+            quarantine::show(global, subscription, ids).await
+        }
+        Command::Subscription(Subscription::Start(name)) => subscription::start(global, name.required()?).await,
+        Command::Subscription(Subscription::Stop(name)) => subscription::stop(global, name.required()?).await,
+        Command::Subscription(Subscription::Drop(name)) => subscription::drop(global, name.required()?).await,
+        Command::Source(Source::Drop(request)) => source::drop(global, request).await,
+        Command::Table(Table::Refresh { subscription, tables, flagged_tables, all }) => {
+            let (subscription, tables) = subscription.followed_by(tables)?;
+            table::refresh(global, subscription, [tables, flagged_tables].concat(), all).await
+        }
+        Command::Explain { code } => explain::run(global, &code),
+    }
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7470);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,144 @@
+//! `spillway run` and `spillway controller`: a controller, with an agent for each source whose URL it holds.
+
+mod agents;
+mod databases;
+mod farewell;
+mod progress;
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::time::Duration;
+
+use serde_json::json;
+use spillway_controller::Controller;
+use spillway_proto::v1::Configuration;
+use spillway_support::{client, folders, process};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::databases::Declaration;
+use self::progress::Progress;
+use crate::arguments::{Global, Listen, Run, variable};
+use crate::failure::{Failure, Outcome};
+use crate::render::{differences, json};
+use crate::{config, terminal};
+
+/// Being killed loses nothing, so neither does leaving behind what has not stopped by then.
+const STOP_LIMIT: Duration = Duration::from_secs(5);
+
+pub async fn run(global: &Global, run: Run) -> Outcome {
+    let declaration = match &run.file {
+        Some(file) => Declaration::File(config::read(file)?),
+        None => Declaration::Pair(databases::pair(&run)?),
+    };
+    databases::refuse_loops(declaration.configuration())?;
+    host(global, &run.listen, Some(declaration)).await
+}
+
+pub async fn controller(global: &Global, listen: &Listen) -> Outcome {
+    host(global, listen, None).await
+}
+
+async fn host(global: &Global, listen: &Listen, declaration: Option<Declaration>) -> Outcome {
+    let mut stop_requested = pin!(process::stop_requested());
+    let progress = Progress::take_over_logging();
+    let data_dir = data_dir(global)?;
+    let controller = Controller::open(&data_dir, variable("SPILLWAY_TOKEN"))?;
+    if let Some(Declaration::Pair(pair)) = &declaration {
+        databases::refuse_another_pair(&controller.configuration(), pair, &data_dir)?;
+    }
+    let (listener, address) = bind(&listen.address).await?;
+    let _announcement = folders::announce(address, &data_dir);
+    if let Some(declaration) = &declaration {
+        let stored = controller.configuration();
+        tokio::select! {
+            checked = databases::check_new(&stored, declaration.configuration()) => checked?,
+            () = &mut stop_requested => return Ok(()),
+        }
+        declare(&controller, declaration.configuration()).await?;
+    }
+    greet(global, address, &data_dir);
+
+    let own_address = reachable(address).to_string();
+    let dialer = client::Controller::new(&own_address, Some(controller.token().into())).map_err(Failure::failed)?;
+    let stop = CancellationToken::new();
+    let serving = async {
+        let _stop_the_rest = stop.clone().drop_guard();
+        controller.serve(listener, stop.clone()).await
+    };
+    let hosting = agents::host(dialer, controller.hosted_sources(), stop.clone());
+    let showing = stop.run_until_cancelled(progress.show(|| controller.status()));
+    let stopping = async {
+        stop.run_until_cancelled(stop_requested).await;
+        stop.cancel();
+        tokio::time::sleep(STOP_LIMIT).await;
+    };
+    let served = tokio::select! {
+        (served, (), _) = async { tokio::join!(serving, hosting, showing) } => served,
+        () = stopping => Ok(()),
+    };
+
+    let remains = farewell::remains(&controller.status(), &controller.configuration());
+    terminal::note(&farewell::text(&remains));
+    report(global, farewell::json(&remains));
+    Ok(served?)
+}
+
+fn data_dir(global: &Global) -> Outcome<PathBuf> {
+    let Some(chosen) = global.data_dir.clone().or_else(|| variable("SPILLWAY_DATA_DIR").map(PathBuf::from)) else {
+        return folders::default_data_dir().map_err(Failure::usage);
+    };
+    std::path::absolute(&chosen).map_err(|error| Failure::Usage(format!("--data-dir {}: {error}", chosen.display())))
+}
+
+async fn bind(address: &str) -> Outcome<(TcpListener, SocketAddr)> {
+    let explain = |error: std::io::Error| match error.kind() {
+        ErrorKind::AddrInUse => Failure::Failed(format!(
+            "cannot listen on {address}: the port is in use, perhaps by another Spillway. \
+             Fix: stop that process, or choose another port with --listen HOST:PORT"
+        )),
+        ErrorKind::InvalidInput => {
+            Failure::Usage(format!("--listen {address}: expected HOST:PORT, such as {}", client::DEFAULT_ADDRESS))
+        }
+        _ => Failure::Failed(format!("cannot listen on {address}: {error}. Fix: choose another --listen HOST:PORT")),
+    };
+    let listener = TcpListener::bind(address).await.map_err(explain)?;
+    let bound = listener.local_addr().map_err(explain)?;
+    Ok((listener, bound))
+}
+
+/// Where this process reaches its own listener.
+fn reachable(bound: SocketAddr) -> SocketAddr {
+    match bound {
+        _ if !bound.ip().is_unspecified() => bound,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, bound.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, bound.port()).into(),
+    }
+}
+
+async fn declare(controller: &Controller, configuration: &Configuration) -> Outcome {
+    for difference in controller.declare(configuration.clone()).await? {
+        tracing::info!("configuration: {}", differences::line(&difference));
+    }
+    Ok(())
+}
+
+fn greet(global: &Global, address: SocketAddr, data_dir: &Path) {
+    tracing::info!("listening on {address}, with data in {}", data_dir.display());
+    if !address.ip().is_loopback() {
+        tracing::warn!(
+            "{address} can be reached from other machines and is not encrypted: the token and the rows cross the \
+             network in the clear. Keep it on a private network or behind a tunnel"
+        );
+    }
+    report(global, json!({"event": "listening", "address": address, "data_dir": data_dir.display().to_string()}));
+}
+
+/// Replication goes on whether or not anyone reads standard output.
+fn report(global: &Global, event: serde_json::Value) {
+    if global.json {
+        let _ = terminal::print(&json::line(&event));
+    }
+}
