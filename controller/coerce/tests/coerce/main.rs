@@ -1,0 +1,6 @@
+//! Coercion through its public API.
+
+mod properties;
+mod rows;
+mod spellings;
+mod types;

@@ -1,0 +1,75 @@
+//! Whole rows.
+
+use spillway_coerce::{Coercion, Misfit};
+use spillway_proto::fault::Reason;
+use spillway_proto::row::Cell::{self, Null, Unchanged, Unreadable, Value};
+use spillway_proto::row::{Row, encode};
+use spillway_proto::v1::Column;
+
+use crate::types::named;
+
+/// A type that ends in `!` is NOT NULL.
+fn coercion(source: &[&str], target: &[&str]) -> Coercion {
+    let column = |name: &&str| Column {
+        name: "c".into(),
+        data_type: Some(named(name.trim_end_matches('!'))),
+        nullable: !name.ends_with('!'),
+    };
+    Coercion::new(&source.iter().map(column).collect::<Vec<_>>(), &target.iter().map(column).collect::<Vec<_>>())
+}
+
+/// The converted row, if there is one. Checks that what `out` held before is kept.
+fn convert(coercion: &Coercion, row: &[u8]) -> Result<Option<Vec<u8>>, Misfit> {
+    let mut out = b"earlier".to_vec();
+    let result = coercion.row(Row(row), &mut out);
+    let appended = out.strip_prefix(b"earlier").unwrap();
+    assert_eq!(result == Ok(true), !appended.is_empty());
+    result.map(|converted| converted.then(|| appended.to_vec()))
+}
+
+fn fault(coercion: &Coercion, cells: &[Cell<'_>]) -> (usize, Reason) {
+    let misfit = convert(coercion, &encode(cells.iter().copied())).unwrap_err();
+    (misfit.column, misfit.reason)
+}
+
+#[test]
+fn a_row_that_fits_is_left_alone() {
+    let types = ["int4!", "text", "jsonb!", "mood(a,b)", "numeric(8,2)[]"];
+    let row = encode([Value(&[0, 0, 0, 7]), Null, Unchanged, Value(b"a"), Value(b"{1.50}")]);
+    assert_eq!(convert(&coercion(&types, &types), &row), Ok(None));
+    assert_eq!(convert(&coercion(&["text"], &["varchar(3)"]), &encode([Value(b"abc")])), Ok(None));
+    assert_eq!(convert(&coercion(&[], &[]), &[]), Ok(None));
+}
+
+#[test]
+fn converted_values_stand_among_the_untouched() {
+    let coercion = coercion(&["text", "text", "text", "text", "text"], &["text", "int2", "uuid", "uuid!", "bytea"]);
+    let row = encode([Value(b"x"), Value(b" 258"), Null, Unchanged, Unreadable(b"\xff")]);
+    let expected = encode([Value(b"x"), Value(&[1, 2]), Null, Unchanged, Value(b"\xff")]);
+    assert_eq!(convert(&coercion, &row), Ok(Some(expected)));
+}
+
+#[test]
+fn the_first_bad_column_is_named() {
+    let coercion = coercion(&["text", "text", "text"], &["text", "uuid", "text!"]);
+    assert_eq!(fault(&coercion, &[Null, Null, Null]), (2, Reason::NotNull));
+    assert_eq!(fault(&coercion, &[Null, Value(b"x"), Null]), (1, Reason::InvalidUuid));
+    assert_eq!(fault(&coercion, &[Unreadable(b"\xff"), Value(b"x"), Null]), (0, Reason::InvalidEncoding));
+    let blank = convert(&coercion, &encode([Null, Value(b"   "), Unchanged])).unwrap_err();
+    assert_eq!(blank.detail, "the value is blank, and a UUID is needed");
+}
+
+#[test]
+fn a_row_of_the_wrong_shape_is_an_error() {
+    let coercion = coercion(&["text", "text"], &["text", "text"]);
+    assert_eq!(fault(&coercion, &[Null]), (1, Reason::InvalidValue));
+    assert_eq!(fault(&coercion, &[Null, Null, Null]), (1, Reason::InvalidValue));
+    assert!(convert(&coercion, &[&encode([Null, Null])[..], &[0]].concat()).is_err());
+}
+
+#[test]
+fn a_coercion_can_be_shared_between_threads() {
+    let coercion = coercion(&["int2"], &["int4"]);
+    let converted = std::thread::scope(|scope| scope.spawn(|| convert(&coercion, &encode([Value(&[0xff; 2])]))).join());
+    assert_eq!(converted.unwrap(), Ok(Some(encode([Value(&[0xff; 4])]))));
+}
