@@ -1,0 +1,76 @@
+//! Spillway against a native subscription with `binary = true`, on the same backlog. Run `scripts/benchmark`.
+
+mod contest;
+mod memory;
+mod report;
+mod usage;
+mod workload;
+
+use clap::Parser;
+use spillway_tests::{Server, binary};
+
+use crate::workload::Workload;
+
+const SETTINGS: [&str; 4] = [
+    "fsync=on",
+    "autovacuum=off",
+    "shared_buffers=512MB",
+    // The pause between two starts of a native worker, 5 seconds by default, is no part of native's speed.
+    "wal_retrieve_retry_interval=10ms",
+];
+
+/// Drains the same backlog with Spillway and with a native subscription, and prints the medians as Markdown.
+#[derive(Parser)]
+#[command(bin_name = "scripts/benchmark")]
+struct Options {
+    /// How many times each workload is run
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Multiplies every workload's size
+    #[arg(long, default_value_t = 1.0, value_parser = positive)]
+    scale: f64,
+    /// Default: all of them
+    #[arg(value_parser = ["oltp", "bulk", "update", "snapshot", "memory"])]
+    workloads: Vec<String>,
+    /// Passed by `cargo bench`, and not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|scale: &f64| scale.is_finite() && *scale > 0.0).ok_or("must be a number above 0")
+}
+
+fn main() {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let options = Options::parse();
+    let wanted = |name: &str| options.workloads.is_empty() || options.workloads.iter().any(|wanted| wanted == name);
+    eprintln!("measuring {}", binary("spillway").display());
+    let (source, target) = (Server::new(&SETTINGS), Server::new(&SETTINGS));
+    target.grant_replica_mode();
+
+    let mut results = Vec::new();
+    for workload in Workload::all(options.scale).into_iter().filter(|workload| wanted(workload.name)) {
+        let run = |number: u32| {
+            let run = contest::run(&source, &target, &workload, number % 2 == 1);
+            eprintln!(
+                "{} {number}: native {:.2} s, Spillway {:.2} s",
+                workload.name, run.native.wall, run.spillway.wall
+            );
+            run
+        };
+        let runs = (1..=options.runs).map(run).collect();
+        results.push((workload, runs));
+    }
+
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    println!("PostgreSQL {}, {cores} cores, scale {}.", source.version(), options.scale);
+    if !results.is_empty() {
+        println!("\nMedians of {}, in seconds.\n\n{}", options.runs, report::speed(&results));
+    }
+    if wanted("memory") {
+        println!("\n{}", report::memory(&memory::measure(&source, &target, options.scale)));
+    }
+}

@@ -1,0 +1,92 @@
+//! Under pgbench, `kill -9` at random moments loses nothing, doubles nothing and shows no half transaction.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use spillway_tests::{Pair, Session, Signal, Spillway, list, until};
+
+const ACCOUNTS: u64 = 100_000;
+const HISTORY: &str = "select count(*) from pgbench_history";
+
+/// One statement, so one snapshot. Every pgbench transaction adds the same amount to the four sums.
+const TOTALS: &str = "
+    select count(*), sum(abalance), (select sum(tbalance) from pgbench_tellers),
+           (select sum(bbalance) from pgbench_branches), (select coalesce(sum(delta), 0) from pgbench_history)
+    from pgbench_accounts";
+
+fn number(session: &mut Session, query: &str) -> u64 {
+    session.sql(query).parse().unwrap()
+}
+
+fn assert_balanced(reader: &mut Session) {
+    let totals: Vec<i64> = reader.sql(TOTALS).split('|').map(|total| total.parse().unwrap()).collect();
+    assert_eq!(totals[0], ACCOUNTS as i64, "accounts are missing or doubled");
+    assert!(totals[1..].iter().all(|total| *total == totals[1]), "the balances do not add up: {totals:?}");
+}
+
+fn all_mirroring(spillway: &Spillway) -> bool {
+    list(&spillway.status()["tables"]).iter().filter(|table| table["state"] == "mirroring").count() == 4
+}
+
+/// `strike` kills some of the processes and starts them again. The workload's own progress is the clock.
+fn survives(start: fn(&Pair) -> Spillway, strike: fn(&mut Spillway, &Pair, u32), rounds: u32) {
+    let seed = std::env::var("SPILLWAY_SEED").map_or(7470, |seed| seed.parse().expect("SPILLWAY_SEED is a number"));
+    println!("SPILLWAY_SEED={seed}");
+    let mut random = StdRng::seed_from_u64(seed);
+    let pair = Pair::on_own_servers("");
+    pair.source.pgbench(&["--initialize", "--quiet"]);
+    pair.source.sql("alter table pgbench_history replica identity full");
+    let (mut source, mut reader) = (pair.source.session(), pair.target.session());
+    let mut workload = pair.source.pgbench_in_background(200);
+    let mut spillway = start(&pair);
+
+    let mut strikes_in_load = 0;
+    for round in 0..3 {
+        let depth = random.random_range(1..ACCOUNTS / 4);
+        let copying = format!("select count(*) from pg_stat_progress_copy where tuples_processed > {depth}");
+        until("the load to get under way", || number(&mut reader, &copying) > 0 || all_mirroring(&spillway));
+        strikes_in_load += u32::from(!all_mirroring(&spillway));
+        strike(&mut spillway, &pair, round);
+    }
+    assert!(strikes_in_load > 0, "the load was over before the first kill");
+    until("the load to end", || all_mirroring(&spillway));
+
+    for round in 0..rounds {
+        let moment = number(&mut source, HISTORY) + random.random_range(1..150);
+        // Odd rounds may strike during recovery. Even ones wait until changes flow again.
+        let applied = if round % 2 == 0 { number(&mut reader, HISTORY) + 1 } else { 0 };
+        until("the next moment to strike", || {
+            assert_balanced(&mut reader);
+            number(&mut source, HISTORY) >= moment && number(&mut reader, HISTORY) >= applied
+        });
+        strike(&mut spillway, &pair, random.random());
+    }
+
+    workload.stop(Signal::SIGKILL);
+    let writers = "select count(*) from pg_stat_activity where application_name = 'pgbench'";
+    until("the last transactions to end", || number(&mut source, writers) == 0);
+    spillway.assert_mirrors(&pair);
+    assert_balanced(&mut reader);
+    assert_eq!(spillway.table("public.pgbench_history")["ledger"]["applied"], number(&mut source, HISTORY));
+}
+
+#[test]
+fn agent_and_controller_are_killed_apart_and_together() {
+    let strike = |spillway: &mut Spillway, pair: &Pair, choice: u32| {
+        let (agent, controller) = [(true, false), (false, true), (true, true)][choice as usize % 3];
+        if agent {
+            spillway.stop_agent(Signal::SIGKILL);
+        }
+        if controller {
+            spillway.restart(Signal::SIGKILL);
+        }
+        if agent {
+            spillway.start_agent(&pair.source);
+        }
+    };
+    survives(Spillway::split, strike, 18);
+}
+
+#[test]
+fn the_single_process_is_killed() {
+    survives(Spillway::run, |spillway, _, _| spillway.restart(Signal::SIGKILL), 8);
+}

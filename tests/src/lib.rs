@@ -1,0 +1,30 @@
+//! Drives Spillway's binaries from outside, between throw-away PostgreSQL servers.
+//!
+//! Anything unexpected panics, which fails the test. Every value cleans up after itself when dropped.
+
+mod binaries;
+mod certificates;
+mod compare;
+mod database;
+mod outcome;
+mod pair;
+mod process;
+mod scenario;
+mod scratch;
+mod server;
+mod spillway;
+mod status;
+mod until;
+
+pub use binaries::{binary, postgres_folder};
+pub use certificates::Authority;
+pub use database::{Database, Session};
+pub use nix::sys::signal::Signal;
+pub use outcome::{Outcome, assert_mentions};
+pub use pair::Pair;
+pub use process::Process;
+pub use scenario::Scenario;
+pub use server::Server;
+pub use spillway::Spillway;
+pub use status::{list, text};
+pub use until::{until, until_some, until_within};

@@ -1,0 +1,211 @@
+//! One installation of Spillway: its processes, its folders and its command line.
+
+use std::cell::RefCell;
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::until::PATIENCE;
+use crate::{Database, Outcome, Pair, Process, binary, postgres_folder, scratch, until};
+
+/// Dropping it fails the test if a process panicked, or logged an error that was not expected.
+pub struct Spillway {
+    /// `spillway run` or `spillway controller`.
+    controller: Option<Process>,
+    agent: Option<Process>,
+    arguments: Vec<String>,
+    environment: Vec<(String, String)>,
+    expected_errors: RefCell<Vec<String>>,
+    address: String,
+    home: TempDir,
+}
+
+impl Spillway {
+    /// Folders and a free port, with nothing running yet.
+    pub fn idle() -> Spillway {
+        Spillway {
+            controller: None,
+            agent: None,
+            arguments: Vec::new(),
+            environment: Vec::new(),
+            expected_errors: RefCell::default(),
+            address: format!("127.0.0.1:{}", scratch::free_port()),
+            home: scratch::folder(),
+        }
+    }
+
+    /// `spillway run` between the pair.
+    pub fn run(pair: &Pair) -> Spillway {
+        Self::run_with(pair, &[])
+    }
+
+    pub fn run_with(pair: &Pair, options: &[&str]) -> Spillway {
+        let mut spillway = Self::idle();
+        spillway.start(&[&["run", "--source", &pair.source.url(), "--target", &pair.target.url()], options].concat());
+        spillway
+    }
+
+    /// `spillway run -f`.
+    pub fn run_file(configuration: &str) -> Spillway {
+        let mut spillway = Self::idle();
+        spillway.write("spillway.toml", configuration);
+        spillway.start(&["run", "-f", "spillway.toml"]);
+        spillway
+    }
+
+    /// A controller, and an agent that alone knows the source's URL.
+    pub fn split(pair: &Pair) -> Spillway {
+        let mut spillway = Self::idle();
+        spillway.start(&["controller"]);
+        spillway.write("spillway.toml", &format!("[sources.source]\n{}", pair.target_and_subscription()));
+        spillway.ok(&["apply", "-f", "spillway.toml"]);
+        spillway.start_agent(&pair.source);
+        spillway
+    }
+
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// A path in the folder where the commands run. The data folder is `data`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: &str) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// For every process started from now on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.environment.push((name.into(), value.into()));
+    }
+
+    /// A command that sees nothing of the user's own set-up. Even the default database host is its own folder.
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary(program));
+        command.args(arguments).current_dir(self.home.path()).env_clear().stdin(Stdio::null());
+        command.envs(["PATH", "SPILLWAY_LOG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(["HOME", "TMPDIR", "PGHOST"].map(|name| (name, self.home.path())));
+        command.env("XDG_STATE_HOME", self.path("state")).env("PG_BIN", postgres_folder());
+        command.env("SPILLWAY_CONTROLLER", &self.address).envs(self.environment.iter().cloned());
+        command
+    }
+
+    /// `run` or `controller`, on this installation's port and data folder.
+    pub fn server_command(&self, arguments: &[&str]) -> Command {
+        self.command("spillway", &[arguments, &["--data-dir", "data", "--listen", &self.address]].concat())
+    }
+
+    fn spawn(&self, mut command: Command, log: &str) -> Process {
+        let log = File::options().create(true).append(true).open(self.path(log)).unwrap();
+        Process::spawn(command.stdout(log.try_clone().unwrap()).stderr(log))
+    }
+
+    /// Starts `run` or `controller`, and returns when it listens.
+    pub fn start(&mut self, arguments: &[&str]) {
+        assert!(self.controller.is_none(), "Spillway is running already");
+        self.arguments = arguments.iter().map(|argument| argument.to_string()).collect();
+        let mut process = self.spawn(self.server_command(arguments), "controller.log");
+        until("Spillway to listen", || {
+            assert_eq!(process.exited(), None, "Spillway ended as it started");
+            TcpStream::connect(&self.address).is_ok()
+        });
+        self.controller = Some(process);
+    }
+
+    pub fn start_again(&mut self) {
+        let arguments = self.arguments.clone();
+        self.start(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.controller.take().expect("Spillway is not running").stop(signal)
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self, signal: Signal) {
+        self.stop(signal);
+        self.start_again();
+    }
+
+    pub fn start_agent(&mut self, source: &Database) {
+        assert!(self.agent.is_none(), "the agent is running already");
+        let arguments = ["--controller", &self.address, "--source", &format!("source={}", source.url())];
+        self.agent = Some(self.spawn(self.command("spillway-agent", &arguments), "agent.log"));
+    }
+
+    #[track_caller]
+    pub fn stop_agent(&mut self, signal: Signal) -> ExitStatus {
+        self.agent.take().expect("the agent is not running").stop(signal)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.controller.as_ref().expect("Spillway is not running").pid()
+    }
+
+    pub fn agent_pid(&self) -> u32 {
+        self.agent.as_ref().expect("the agent is not running").pid()
+    }
+
+    /// Runs a `run` or `controller` that is expected to end by itself.
+    #[track_caller]
+    pub fn try_start(&self, arguments: &[&str]) -> Outcome {
+        Outcome::of(&mut self.server_command(arguments), "", PATIENCE).hides("panicked at")
+    }
+
+    /// Runs a client command.
+    #[track_caller]
+    pub fn call(&self, arguments: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command("spillway", arguments), "", PATIENCE * 2).hides("panicked at")
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> Outcome {
+        self.call(arguments).exits(0)
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        self.ok(&[arguments, &["--json"]].concat()).json()
+    }
+
+    /// All that the long-running processes have printed, across restarts.
+    pub fn output(&self) -> String {
+        let read = |log| Some(format!("--- {log}\n{}", String::from_utf8_lossy(&fs::read(self.path(log)).ok()?)));
+        ["controller.log", "agent.log"].into_iter().filter_map(read).collect()
+    }
+
+    /// Lets `ERROR` lines that contain `phrase` pass.
+    pub fn expect_error(&self, phrase: &str) {
+        self.expected_errors.borrow_mut().push(phrase.into());
+    }
+
+    fn is_surprise(&self, line: &str) -> bool {
+        let is_error = line.split_whitespace().take(3).any(|word| word == "ERROR");
+        let expected = self.expected_errors.borrow().iter().any(|phrase| line.contains(phrase));
+        line.contains("panicked at") || (is_error && !expected)
+    }
+}
+
+impl Drop for Spillway {
+    fn drop(&mut self) {
+        // Read before the processes are killed, which the survivor of the two would report.
+        let output = self.output();
+        if std::thread::panicking() {
+            return println!("{output}");
+        }
+        if let Some(line) = output.lines().find(|line| self.is_surprise(line)) {
+            panic!("Spillway logged: {line}\n{output}");
+        }
+        for process in self.controller.iter_mut().chain(&mut self.agent) {
+            assert_eq!(process.exited(), None, "a process ended by itself:\n{output}");
+        }
+    }
+}
