@@ -166,13 +166,14 @@ fn names_of_63_bytes_that_differ_only_at_the_end() {
 
 #[test]
 fn a_table_with_the_most_columns_allowed() {
-    let columns: String = (2..=1600).map(|n| format!(", bit{n} boolean default {}", n % 3 == 0)).collect();
+    let columns: String = (2..=1600).map(|n| format!(", bit{n} boolean")).collect();
+    let bits: String = (2..=1600).map(|n| [", true", ", false", ", null"][n % 3]).collect();
     Scenario::new(&format!(
-        "create table flags (id int primary key{columns}); insert into flags (id) select generate_series(1, 45);"
+        "create table flags (id int primary key{columns}); insert into flags select generate_series(1, 45){bits};"
     ))
     .then(
-        "insert into flags (id, bit1600) select generate_series(46, 90), null;
-         update flags set bit2 = true, bit1600 = not bit1600 where id % 2 = 0;
+        "insert into flags (id, bit1600) select generate_series(46, 90), true;
+         update flags set bit2 = false, bit1600 = not bit1600 where id % 2 = 0;
          update flags set id = -id where id < 4;
          delete from flags where id % 7 = 0;",
     )
