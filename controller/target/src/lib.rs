@@ -4,6 +4,7 @@
 //! canonical form of the target column's type.
 
 mod checkpoint;
+pub mod fold;
 
 use std::sync::Arc;
 
