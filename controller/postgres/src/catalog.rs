@@ -1,0 +1,152 @@
+//! Reads what the target's catalogue says about a table.
+
+use futures_util::try_join;
+use spillway_proto::v1::TableName;
+use spillway_support::postgres::types::Types;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Error, Row, Statement};
+
+const RELATION: &str = "
+    SELECT c.oid, c.relkind, row_security_active(c.oid), has_schema_privilege(n.oid, 'USAGE'),
+           ARRAY(SELECT privilege FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
+                 WHERE NOT has_table_privilege(c.oid, privilege)),
+           EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (parts) AND tgenabled = 'O'
+                       AND tgfoid <> 'unique_key_recheck'::regproc)
+               OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (parts) AND ev_enabled = 'O'),
+           ARRAY(SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
+                 WHERE conrelid = ANY (parts) AND condeferrable AND contype IN ('p', 'u', 'x'))
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
+         LATERAL (SELECT ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) || c.oid OFFSET 0) tree (parts)
+    WHERE n.nspname = $1::text::name AND c.relname = $2::text::name";
+
+const ATTRIBUTES: &str = "
+    SELECT a.attname, a.atttypid, a.atttypmod, a.attnotnull, a.attgenerated <> '', a.attidentity = 'a',
+           a.atthasdef OR a.attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid),
+           coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation), true)
+    FROM pg_attribute a WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
+
+/// A column of an index is of no use to us if it is an expression or has a collation of its own.
+const INDEXES: &str = "
+    SELECT i.indisunique AND i.indimmediate, array_agg(a.attname ORDER BY place), array_agg((
+               SELECT format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+               FROM pg_amop m JOIN pg_operator o ON o.oid = m.amopopr
+               WHERE m.amopfamily = c.opcfamily AND m.amopstrategy = 3
+                   AND m.amoplefttype = c.opcintype AND m.amoprighttype = c.opcintype
+           ) ORDER BY place)
+    FROM pg_index i CROSS JOIN generate_series(0, i.indnkeyatts - 1) place
+    JOIN pg_opclass c ON c.oid = i.indclass[place] AND c.opcmethod = (SELECT oid FROM pg_am WHERE amname = 'btree')
+    LEFT JOIN pg_attribute a
+        ON a.attrelid = i.indrelid AND a.attnum = i.indkey[place] AND a.attcollation = i.indcollation[place]
+    WHERE i.indrelid = $1 AND i.indisvalid AND i.indpred IS NULL
+    GROUP BY i.indexrelid, 1 ORDER BY i.indexrelid";
+
+const EQUALITIES: &str = "
+    SELECT c.opcintype, format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname)
+    FROM pg_opclass c JOIN pg_am ON pg_am.oid = c.opcmethod AND amname = 'btree'
+    JOIN pg_amop m ON m.amopfamily = c.opcfamily AND m.amopstrategy = 3
+        AND m.amoplefttype = c.opcintype AND m.amoprighttype = c.opcintype
+    JOIN pg_operator o ON o.oid = m.amopopr
+    WHERE c.opcdefault AND c.opcintype = ANY ($1)";
+
+#[derive(Debug, Default)]
+pub struct Relation {
+    /// `pg_class.relkind`.
+    pub kind: u8,
+    pub row_security: bool,
+    pub schema_usable: bool,
+    pub missing_privileges: Vec<String>,
+    /// Whether triggers, rules or foreign keys act when it is written, unless the session is a replica.
+    pub reacts: bool,
+    /// Quoted names.
+    pub deferrable_constraints: Vec<String>,
+    pub attributes: Vec<Attribute>,
+    pub indexes: Vec<Index>,
+    pub types: Types,
+    /// The equality operators of the base types that have one of their own.
+    pub equalities: Vec<(u32, String)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Attribute {
+    pub name: String,
+    pub type_oid: u32,
+    pub typmod: i32,
+    pub not_null: bool,
+    pub generated: bool,
+    pub identity: bool,
+    pub has_default: bool,
+    /// Whether its collation, if it has one, tells all different strings apart.
+    pub deterministic: bool,
+}
+
+/// A B-tree over all of a table's rows.
+#[derive(Debug)]
+pub struct Index {
+    /// Whether it refuses a repeat at once.
+    pub unique: bool,
+    /// Each column's name and equality operator, where it is a plain column.
+    pub columns: Vec<Option<(String, String)>>,
+}
+
+pub struct Catalog {
+    relation: Statement,
+    attributes: Statement,
+    indexes: Statement,
+    equalities: Statement,
+}
+
+impl Catalog {
+    pub async fn prepare(client: &Client) -> Result<Catalog, Error> {
+        let prepare = |query| client.prepare(query);
+        let (relation, attributes, indexes, equalities) =
+            try_join!(prepare(RELATION), prepare(ATTRIBUTES), prepare(INDEXES), prepare(EQUALITIES))?;
+        Ok(Catalog { relation, attributes, indexes, equalities })
+    }
+
+    pub async fn read(&self, client: &Client, name: &TableName) -> Result<Option<Relation>, Error> {
+        let Some(row) = client.query_opt(&self.relation, &[&name.schema, &name.table]).await? else { return Ok(None) };
+        let oid: u32 = row.try_get(0)?;
+        let by_oid: [&(dyn ToSql + Sync); 1] = [&oid];
+        let (attributes, indexes) =
+            try_join!(client.query(&self.attributes, &by_oid), client.query(&self.indexes, &by_oid))?;
+        let attributes: Vec<_> = attributes.iter().map(attribute).collect::<Result<_, _>>()?;
+        let oids: Vec<_> = attributes.iter().map(|attribute| attribute.type_oid).collect();
+        let types = Types::load(client, &oids).await?;
+        let bases: Vec<_> = oids.iter().map(|&oid| types.base_oid(oid)).collect();
+        let equalities = client.query(&self.equalities, &[&bases]).await?;
+        Ok(Some(Relation {
+            kind: row.try_get::<_, i8>(1)? as u8,
+            row_security: row.try_get(2)?,
+            schema_usable: row.try_get(3)?,
+            missing_privileges: row.try_get(4)?,
+            reacts: row.try_get(5)?,
+            deferrable_constraints: row.try_get(6)?,
+            attributes,
+            indexes: indexes.iter().map(index).collect::<Result<_, _>>()?,
+            types,
+            equalities: equalities
+                .iter()
+                .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)))
+                .collect::<Result<_, _>>()?,
+        }))
+    }
+}
+
+fn attribute(row: &Row) -> Result<Attribute, Error> {
+    Ok(Attribute {
+        name: row.try_get(0)?,
+        type_oid: row.try_get(1)?,
+        typmod: row.try_get(2)?,
+        not_null: row.try_get(3)?,
+        generated: row.try_get(4)?,
+        identity: row.try_get(5)?,
+        has_default: row.try_get(6)?,
+        deterministic: row.try_get(7)?,
+    })
+}
+
+fn index(row: &Row) -> Result<Index, Error> {
+    let (names, operators): (Vec<Option<String>>, Vec<Option<String>>) = (row.try_get(1)?, row.try_get(2)?);
+    let columns = names.into_iter().zip(operators).map(|(name, operator)| name.zip(operator)).collect();
+    Ok(Index { unique: row.try_get(0)?, columns })
+}

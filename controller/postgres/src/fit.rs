@@ -1,0 +1,252 @@
+//! Decides whether a target table can take a source's rows, and how they are to be found in it. No I/O.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use spillway_proto::fault::Reason;
+use spillway_proto::v1::{CatalogTable, Column, DataType, Fault, LogicalType, TableName};
+use spillway_support::postgres::{identifier, qualified};
+use spillway_target::{Error, Result};
+use tokio_postgres::types::Type;
+
+use crate::catalog::{Attribute, Index, Relation};
+use crate::error::unwritable;
+use crate::sql::BUILT_IN_EQUALS;
+use crate::table::{Field, Form, KeyIndex, PgTable};
+
+/// Each filter costs a little for every row scanned, and a few leave little to match.
+const MOST_FILTERS: usize = 4;
+
+/// Who writes.
+pub struct Role<'a> {
+    pub name: &'a str,
+    /// The statement that would make its sessions replicas, unless they are.
+    pub replica_grant: Option<&'a str>,
+}
+
+pub fn table(source: &CatalogTable, relation: &Relation, role: &Role<'_>) -> Result<PgTable> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+    let (schema, name) = (source.schema(), source.schema().name());
+    if let Some(fault) = obstacle(name, relation, role) {
+        return Err(unwritable(fault, name));
+    }
+
+    let mut unmatched: HashMap<_, _> = relation.attributes.iter().map(|found| (found.name.as_str(), found)).collect();
+    let (mut columns, mut fields) = (Vec::new(), Vec::new());
+    for Column { name: column, .. } in &schema.columns {
+        let found = unmatched.remove(column.as_str()).ok_or_else(|| mismatch(name, column, "is missing"))?;
+        let data_type = relation.types.data_type(found.type_oid, found.typmod);
+        fields.push(field(found, &data_type, relation));
+        let nullable = found.generated || !is_required(found, relation);
+        columns.push(Column { name: column.clone(), data_type: Some(data_type), nullable });
+    }
+    let extras: Vec<_> =
+        relation.attributes.iter().filter(|found| !found.generated && unmatched.contains_key(&*found.name)).collect();
+    extras.iter().try_for_each(|extra| check_extra(source, extra, relation))?;
+
+    let key: Vec<_> = schema.key.iter().map(|&index| index as usize).collect();
+    if !key.is_sorted_by(|a, b| a < b) || key.last().is_some_and(|&last| last >= fields.len()) {
+        return Err(unwritable(Reason::NoKey.fault("The source's key does not name its columns in order."), name));
+    }
+    let mut table = PgTable {
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+        name: name.clone(),
+        columns,
+        fields,
+        key,
+        extra_columns: extras.iter().map(|extra| identifier(&extra.name)).collect(),
+        partitioned: relation.kind == b'p',
+        index: None,
+        filters: Vec::new(),
+        deferred: role.replica_grant.map_or(Vec::new(), |_| relation.deferrable_constraints.clone()),
+    };
+    choose_lookup(&mut table, &relation.indexes);
+    Ok(table)
+}
+
+fn obstacle(name: &TableName, relation: &Relation, role: &Role<'_>) -> Option<Fault> {
+    let (table, user) = (qualified(name), identifier(role.name));
+    let on_target = |reason: Reason, message: String, fix: String| {
+        Some(reason.fault(message).with_next_step(format!("On the target, run: {fix}")))
+    };
+    if !matches!(relation.kind, b'r' | b'p') {
+        return Some(
+            Reason::TargetMismatch.fault(format!("On the target, {name} is a view or another kind of non-table.")),
+        );
+    }
+    if !relation.schema_usable {
+        let message = format!("Role {user} may not use the target's schema {}.", name.schema);
+        let grant = format!("GRANT USAGE ON SCHEMA {} TO {user};", identifier(&name.schema));
+        return on_target(Reason::MissingPrivilege, message, grant);
+    }
+    if !relation.missing_privileges.is_empty() {
+        let privileges = relation.missing_privileges.join(", ");
+        let message = format!("Role {user} lacks {privileges} on the target table.");
+        return on_target(Reason::MissingPrivilege, message, format!("GRANT {privileges} ON {table} TO {user};"));
+    }
+    if relation.row_security {
+        let message = format!("Row-level security on the target table would hide rows from role {user}.");
+        let fix = format!("ALTER ROLE {user} BYPASSRLS; or: ALTER TABLE {table} DISABLE ROW LEVEL SECURITY;");
+        return on_target(Reason::RowSecurity, message, fix);
+    }
+    let grant = role.replica_grant.filter(|_| relation.reacts)?;
+    let message = format!(
+        "The target table has triggers, rules or foreign keys, which would act a second time, and role {user} may not \
+         set session_replication_role to keep them still."
+    );
+    Some(Reason::MissingPrivilege.fault(message).with_next_step(format!("On the target, as a superuser, run: {grant}")))
+}
+
+fn mismatch(table: &TableName, column: &str, what: &str) -> Error {
+    unwritable(Reason::TargetMismatch.fault(format!("The target's column {column} {what}.")).in_column(column), table)
+}
+
+fn is_required(attribute: &Attribute, relation: &Relation) -> bool {
+    attribute.not_null || relation.types.refuses_null(attribute.type_oid)
+}
+
+/// A plain column that no row brings a value for.
+fn check_extra(source: &CatalogTable, extra: &Attribute, relation: &Relation) -> Result<()> {
+    let mut defined = source.definition.iter().flat_map(|definition| &definition.columns);
+    let what = if defined.any(|column| column.name == extra.name && column.generated.is_some()) {
+        "must be generated, since the source computes it and does not log its values"
+    } else if is_required(extra, relation) && !extra.has_default {
+        "is NOT NULL, has no default and is not in the source"
+    } else {
+        return Ok(());
+    };
+    Err(mismatch(source.schema().name(), &extra.name, what))
+}
+
+fn field(attribute: &Attribute, data_type: &DataType, relation: &Relation) -> Field {
+    use LogicalType::{Array, Decimal, Enum, Float32, Float64, Json, Native, Text};
+    let (logical, base_oid) = (data_type.logical(), relation.types.base_oid(attribute.type_oid));
+    let base = relation.types.data_type(base_oid, -1).native;
+    let (form, array) = Form::of(data_type, base_oid);
+    // A scale adds zeros and a padded length adds spaces. Other modifiers leave a value that fits as it is.
+    let innermost = data_type.element.as_deref().unwrap_or(data_type);
+    let modifier_shows = innermost.padded || innermost.logical() == Decimal;
+    let own_equality = relation.equalities.iter().find(|(oid, _)| *oid == base_oid).map(|(_, equals)| equals.clone());
+    Field {
+        quoted: identifier(&attribute.name),
+        logical,
+        form,
+        array,
+        printed_as: if modifier_shows { data_type.native_base.clone() } else { base.clone() },
+        base,
+        domain: (base_oid != attribute.type_oid).then(|| data_type.native.clone()),
+        equals: own_equality.or_else(|| matches!(logical, Text | Enum).then(|| BUILT_IN_EQUALS.into())),
+        exact: match logical {
+            Text => attribute.deterministic && [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&base_oid),
+            _ => !matches!(logical, Array | Decimal | Float32 | Float64 | Json | Native),
+        },
+        generated: attribute.generated,
+        identity: attribute.identity,
+    }
+}
+
+/// Takes the index that finds a row by its key, or failing that, the fields that narrow a search.
+fn choose_lookup(table: &mut PgTable, indexes: &[Index]) {
+    let usable = |index: &Index| {
+        let in_key = |(name, equals): &(String, String)| {
+            table.key.iter().find(|&&field| table.columns[field].name == *name).map(|&field| (field, equals.clone()))
+        };
+        let prefix: Vec<_> = index.columns.iter().map_while(|column| in_key(column.as_ref()?)).collect();
+        let unique = index.unique && prefix.len() == index.columns.len();
+        let covers = table.key.iter().all(|key| prefix.iter().any(|(field, _)| field == key));
+        let leading = prefix.first().filter(|_| unique || covers)?.0;
+        Some((KeyIndex { leading, unique }, prefix))
+    };
+    if let Some((index, prefix)) = indexes.iter().filter_map(usable).max_by_key(|(index, _)| index.unique) {
+        table.index = Some(index);
+        for (field, equals) in prefix {
+            table.fields[field].equals = Some(equals);
+        }
+        return;
+    }
+
+    let mut filters = table.identifying();
+    filters.retain(|&index| {
+        let field = &table.fields[index];
+        (field.exact || field.form == Form::Numeric) && !matches!(field.logical, LogicalType::Bool | LogicalType::Enum)
+    });
+    filters.sort_by_cached_key(|&field| {
+        let name = &table.columns[field].name;
+        let leads = |index: &&Index| matches!(index.columns.first(), Some(Some((first, _))) if first == name);
+        let best_index = indexes.iter().filter(leads).map(|index| index.unique).max();
+        (std::cmp::Reverse(best_index), matches!(table.fields[field].logical, LogicalType::Text | LogicalType::Bytes))
+    });
+    filters.truncate(MOST_FILTERS);
+    table.filters = filters;
+}
+
+#[cfg(test)]
+mod tests {
+    use spillway_proto::v1::{ColumnDefinition, TableDefinition, TableSchema};
+
+    use super::*;
+
+    const REPLICA: Role<'_> = Role { name: "cdc", replica_grant: None };
+
+    fn source(key: &[u32]) -> CatalogTable {
+        let columns = ["a", "b"].map(|name| Column { name: name.into(), ..Column::default() }).into();
+        let computed = ColumnDefinition { name: "sum".into(), generated: Some("a + b".into()), ..Default::default() };
+        let name = Some(TableName::new("public", "pairs"));
+        CatalogTable {
+            schema: Some(TableSchema { name, columns, key: key.into(), ..TableSchema::default() }),
+            definition: Some(TableDefinition { columns: vec![computed], ..TableDefinition::default() }),
+            ..CatalogTable::default()
+        }
+    }
+
+    fn relation(columns: &[&str], indexes: &[(bool, &[&str])]) -> Relation {
+        let attribute = |name: &&str| Attribute {
+            name: name.to_string(),
+            type_oid: Type::INT4.oid(),
+            typmod: -1,
+            not_null: true,
+            ..Attribute::default()
+        };
+        let index = |(unique, columns): &(bool, &[&str])| Index {
+            unique: *unique,
+            columns: columns.iter().map(|name| Some((name.to_string(), "=".into()))).collect(),
+        };
+        let (attributes, indexes) = (columns.iter().map(attribute).collect(), indexes.iter().map(index).collect());
+        Relation { kind: b'r', schema_usable: true, attributes, indexes, ..Relation::default() }
+    }
+
+    fn fault(relation: &Relation, role: &Role<'_>) -> Fault {
+        let Err(Error::Table(fault)) = table(&source(&[0]), relation, role) else { panic!("it fits") };
+        *fault
+    }
+
+    #[test]
+    fn a_column_that_cannot_be_filled_or_has_nowhere_to_go_is_named() {
+        for (columns, named) in [(&["a"][..], "b"), (&["b", "a", "sum"], "sum"), (&["required", "a", "b"], "required")]
+        {
+            let fault = fault(&relation(columns, &[]), &REPLICA);
+            assert_eq!((fault.reason.as_str(), fault.column.as_str()), ("target_mismatch", named));
+        }
+    }
+
+    #[test]
+    fn triggers_need_the_replica_role() {
+        let relation = Relation { reacts: true, ..relation(&["a", "b"], &[]) };
+        assert!(table(&source(&[0]), &relation, &REPLICA).is_ok());
+        let fault = fault(&relation, &Role { replica_grant: Some("GRANT IT;"), ..REPLICA });
+        assert!(fault.is(Reason::MissingPrivilege) && fault.next_step.ends_with("GRANT IT;"));
+    }
+
+    #[test]
+    fn an_index_serves_if_it_narrows_to_the_key() {
+        let lookup = |key: &[u32], indexes: &[(bool, &[&str])]| {
+            let table = table(&source(key), &relation(&["b", "a"], indexes), &REPLICA).unwrap();
+            (table.index.map(|index| (index.leading, index.unique)), table.filters)
+        };
+        assert_eq!(lookup(&[0, 1], &[(true, &["b", "a"]), (false, &["a", "b"])]), (Some((1, true)), vec![]));
+        assert_eq!(lookup(&[0, 1], &[(true, &["a"])]), (Some((0, true)), vec![]));
+        assert_eq!(lookup(&[0], &[(true, &["a", "b"])]), (Some((0, false)), vec![]));
+        assert_eq!(lookup(&[0], &[(true, &["b", "a"])]), (None, vec![0]));
+        assert_eq!(lookup(&[], &[(false, &["b"])]), (None, vec![1, 0]));
+    }
+}

@@ -1,0 +1,275 @@
+//! A connection that writes one transaction at a time.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use spillway_proto::row::Row;
+use spillway_proto::token::Durable;
+use spillway_proto::v1::Problem;
+use spillway_target::{Checkpoint, Error, Load, Result, Table, Write, Writer};
+use tokio_postgres::Statement;
+
+use crate::checkpoint::Fence;
+use crate::error::{self, Failure};
+use crate::hold::Hold;
+use crate::load::{HOLD_ATTEMPT, PgLoad};
+use crate::pipeline::{Connection, Pipeline, Sent};
+use crate::plan::{self, Manner, Step};
+use crate::sql;
+use crate::table::PgTable;
+
+/// Past 64 savepoints that wrote and were kept, a transaction slows every snapshot on the server.
+const MOST_KEPT_SAVEPOINTS: u32 = 48;
+
+/// With fewer writes than this, a table's statements wait to be sent together with the next table's.
+const WRITES_WORTH_SENDING: usize = 256;
+
+const SAVE: &str = "SAVEPOINT careful;";
+const KEEP: &str = "RELEASE careful;";
+const UNDO: &str = "ROLLBACK TO careful; RELEASE careful;";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    None,
+    Open {
+        kept_savepoints: u32,
+    },
+    /// It may hold part of a write, and must not commit.
+    Failed,
+}
+
+pub struct PgWriter {
+    hold: Arc<Hold>,
+    connection: Connection,
+    move_checkpoint: Statement,
+    hold_attempt: Statement,
+    begin: &'static str,
+    transaction: Transaction,
+    /// The end of the last savepoint, which saves a round trip by going with the next statement.
+    unsent: &'static str,
+}
+
+impl PgWriter {
+    pub async fn connect(hold: Arc<Hold>) -> Result<PgWriter> {
+        let session = hold.connect().await?;
+        Ok(PgWriter {
+            move_checkpoint: Fence::prepare_move(&session.client).await?,
+            hold_attempt: session.client.prepare(HOLD_ATTEMPT).await.map_err(error::outage)?,
+            // A replica does not check deferrable constraints at all.
+            begin: if session.replica { "BEGIN;" } else { "BEGIN; SET CONSTRAINTS ALL DEFERRED;" },
+            connection: Connection::new(session.client),
+            hold,
+            transaction: Transaction::None,
+            unsent: "",
+        })
+    }
+
+    /// Starts some work in the transaction, which counts as failed until [`Self::succeed`], should the work be dropped.
+    /// Returns the commands that must come first, and the number of kept savepoints.
+    fn enter(&mut self) -> Result<(&'static str, u32)> {
+        match std::mem::replace(&mut self.transaction, Transaction::Failed) {
+            Transaction::None => Ok((self.begin, 0)),
+            Transaction::Open { kept_savepoints } => Ok((std::mem::take(&mut self.unsent), kept_savepoints)),
+            Transaction::Failed => Err(Error::Outage(Problem::new("the target's transaction has failed"))),
+        }
+    }
+
+    fn succeed(&mut self, kept_savepoints: u32, unsent: &'static str) {
+        (self.transaction, self.unsent) = (Transaction::Open { kept_savepoints }, unsent);
+    }
+
+    async fn run(&mut self, first: String, table: &PgTable, steps: Vec<Step>, last: String) -> Sent<u64> {
+        let mut pipeline = self.connection.pipeline(1);
+        pipeline.command(first);
+        for step in steps {
+            pipeline.step(0, table, step).await?;
+        }
+        pipeline.command_or(last, |error| error::of_rows(&error, &table.name).error);
+        Ok(pipeline.finish().await?.iter().sum())
+    }
+
+    /// Finds the value, if any, behind the failure of a single write. `undo` recovers from that failure. Finding the
+    /// value fails again, and the caller recovers from that.
+    async fn explain(&mut self, failure: Failure, table: &PgTable, rows: &[Row<'_>], mut undo: &str) -> Error {
+        let Some(fault) = failure.if_input else { return failure.error };
+        let probes: Vec<_> = rows.iter().flat_map(|row| plan::probes(table, *row)).collect();
+        for (index, probe) in probes {
+            match self.run(std::mem::take(&mut undo).into(), table, vec![probe], String::new()).await {
+                Ok(_) => {}
+                Err(Failure { if_input: Some(_), .. }) => {
+                    return Error::Refused(Box::new(fault.in_column(&table.columns[index].name)));
+                }
+                Err(other) => return other.error,
+            }
+        }
+        failure.error
+    }
+
+    async fn add_rows(&mut self, load: &PgLoad, step: Step) -> Sent<()> {
+        let mut pipeline = self.connection.pipeline(0);
+        // The commit that finishes the load flushes these rows too.
+        pipeline.command("BEGIN; SET LOCAL synchronous_commit = off");
+        hold_attempt(&mut pipeline, &self.hold_attempt, load);
+        pipeline.settle().await?;
+        pipeline.step(0, &load.table, step).await?;
+        pipeline.command_or("COMMIT", |error| error::of_rows(&error, &load.table.name).error);
+        pipeline.settle().await
+    }
+}
+
+fn hold_attempt<'a>(pipeline: &mut Pipeline<'a>, statement: &'a Statement, load: &'a PgLoad) {
+    let client = pipeline.client;
+    pipeline.send(0, async move {
+        match client.execute(statement, &[&load.attempt]).await.map_err(error::outage)? {
+            0 => Err(error::fenced().into()),
+            _ => Ok(0),
+        }
+    });
+}
+
+/// A deferred violation would surface at the commit, past the savepoint that can set its row aside.
+fn check_deferred(table: &PgTable) -> String {
+    match table.deferred.join(", ") {
+        names if names.is_empty() => names,
+        names => format!("SET CONSTRAINTS {names} IMMEDIATE; SET CONSTRAINTS {names} DEFERRED"),
+    }
+}
+
+fn rows_of<'a>(write: &Write<'a>) -> Vec<Row<'a>> {
+    match *write {
+        Write::Insert(row) | Write::Delete(row) => vec![row],
+        Write::Update { before, after } => [after].into_iter().chain(before).collect(),
+        Write::Truncate => Vec::new(),
+    }
+}
+
+#[async_trait]
+impl Writer for PgWriter {
+    async fn write(&mut self, tables: &[(&dyn Table, &[Write<'_>])]) -> Result<Vec<u64>> {
+        let (first, kept_savepoints) = self.enter()?;
+        let mut pipeline = self.connection.pipeline(tables.len());
+        pipeline.command(first);
+        for (tally, (table, writes)) in tables.iter().enumerate() {
+            let table = PgTable::of(*table)?;
+            for step in plan::steps(table, writes, Manner::Fast)? {
+                pipeline.step(tally, table, step).await.map_err(Failure::of_many)?;
+            }
+            if writes.len() >= WRITES_WORTH_SENDING {
+                // Lets the connection's task hand the server this table before the next is encoded.
+                tokio::task::yield_now().await;
+            }
+        }
+        let drift = pipeline.finish().await.map_err(Failure::of_many)?;
+        self.succeed(kept_savepoints, "");
+        Ok(drift)
+    }
+
+    async fn write_with_care(&mut self, table: &dyn Table, writes: &[Write<'_>]) -> Result<u64> {
+        let table = PgTable::of(table)?;
+        let steps = plan::steps(table, writes, Manner::Careful)?;
+        let (first, kept_savepoints) = self.enter()?;
+        match self.run(format!("{first} {SAVE}"), table, steps, check_deferred(table)).await {
+            Ok(drift) if kept_savepoints < MOST_KEPT_SAVEPOINTS => {
+                self.succeed(kept_savepoints + 1, KEEP);
+                Ok(drift)
+            }
+            Ok(_) => {
+                let steps = plan::steps(table, writes, Manner::Careful)?;
+                let drift = self.run(UNDO.into(), table, steps, check_deferred(table)).await.map_err(|failure| {
+                    let Error::Refused(_) = failure.error else { return failure.error };
+                    Error::Outage(Problem::new(format!("another session changed {} during a write", table.name)))
+                })?;
+                self.succeed(kept_savepoints, "");
+                Ok(drift)
+            }
+            Err(failure) => {
+                let error = match writes {
+                    [write] => self.explain(failure, table, &rows_of(write), "ROLLBACK TO careful").await,
+                    _ => failure.of_many(),
+                };
+                if !matches!(error, Error::Outage(_)) {
+                    self.succeed(kept_savepoints, UNDO);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    async fn read(&mut self, table: &dyn Table, key: Row<'_>) -> Result<Option<Vec<u8>>> {
+        let table = PgTable::of(table)?;
+        let alone = self.transaction == Transaction::None;
+        let (first, kept_savepoints) = self.enter()?;
+        let mut pipeline = self.connection.pipeline(0);
+        pipeline.command(format!("{first} {SAVE}"));
+        let found = match pipeline.read(table, key).await.map_err(Failure::of_many) {
+            // No row has a key that the column's type does not accept.
+            Err(Error::Refused(_)) => None,
+            other => other?,
+        };
+        self.succeed(kept_savepoints, UNDO);
+        if alone {
+            self.rollback().await?;
+        }
+        Ok(found)
+    }
+
+    async fn add(&mut self, load: &dyn Load, rows: &[Row<'_>]) -> Result<()> {
+        let load = PgLoad::of(load)?;
+        if self.transaction != Transaction::None {
+            return Err(Error::Outage(Problem::new("rows cannot be loaded while the target has a transaction open")));
+        }
+        let step = Step::append(&load.table, load.stage.clone(), rows)?;
+        self.enter()?;
+        let Err(failure) = self.add_rows(load, step).await else {
+            self.transaction = Transaction::None;
+            return Ok(());
+        };
+        if matches!(failure, Failure { error: Error::Outage(_), if_input: None }) {
+            return Err(failure.error);
+        }
+        self.rollback().await?;
+        Err(if rows.len() == 1 { self.explain(failure, &load.table, rows, "").await } else { failure.of_many() })
+    }
+
+    async fn finish(&mut self, load: &dyn Load) -> Result<()> {
+        let load = PgLoad::of(load)?;
+        let (first, kept_savepoints) = self.enter()?;
+        let mut pipeline = self.connection.pipeline(0);
+        pipeline.command(first);
+        hold_attempt(&mut pipeline, &self.hold_attempt, load);
+        if let Some(stage) = &load.stage {
+            pipeline.settle().await.map_err(|failure| failure.error)?;
+            let replace = sql::replace_from_stage(&load.table, stage);
+            pipeline.command_or(replace, |error| error::of_whole_table(&error, &load.table.name));
+        }
+        pipeline.finish().await.map_err(|failure| failure.error)?;
+        self.succeed(kept_savepoints, "");
+        Ok(())
+    }
+
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>> {
+        let parameters = self.hold.fence.move_to(checkpoint)?;
+        let (first, _) = self.enter()?;
+        let mut pipeline = self.connection.pipeline(0);
+        let (client, statement) = (pipeline.client, &self.move_checkpoint);
+        pipeline.command(first);
+        pipeline
+            .send(0, async move { Ok(client.execute_raw(statement, parameters).await.map_err(error::of_checkpoint)?) });
+        pipeline.command_or("COMMIT", error::of_commit);
+        pipeline.finish().await.map_err(|failure| failure.error)?;
+        self.transaction = Transaction::None;
+        Ok(Durable::after_flush(checkpoint.batch))
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        if self.connection.is_out_of_step() {
+            *self = PgWriter::connect(self.hold.clone()).await?;
+        } else if self.transaction != Transaction::None {
+            let mut pipeline = self.connection.pipeline(0);
+            pipeline.command("ROLLBACK");
+            pipeline.finish().await.map_err(|failure| failure.error)?;
+            (self.transaction, self.unsent) = (Transaction::None, "");
+        }
+        Ok(())
+    }
+}
