@@ -1,0 +1,60 @@
+//! The agent: it reads a source database for a controller, and keeps no state of its own.
+//!
+//! `session` speaks the agent protocol and knows no database. Each kind of database implements the traits in
+//! `source`, in a folder of its own.
+
+mod assignment;
+mod cutter;
+mod outbox;
+mod postgres;
+mod session;
+mod source;
+mod upload;
+
+use spillway_proto::v1::{Endpoint, Problem};
+use spillway_support::client::Controller;
+use tokio_util::sync::CancellationToken;
+
+use crate::source::Source;
+
+fn source_at(endpoint: &Endpoint) -> Box<dyn Source> {
+    Box::new(postgres::Postgres::new(endpoint.clone()))
+}
+
+/// Checks that the URL is of a kind of source that the agent has, and is well formed.
+pub fn check_url(url: &str) -> Result<(), Problem> {
+    spillway_support::postgres::check_url(url)
+}
+
+/// Serves one source until `stop`, reconnecting for ever. Logs each new problem once.
+pub async fn serve(controller: Controller, name: String, endpoint: Endpoint, stop: CancellationToken) {
+    serve_and_report(controller, name, endpoint, stop).await;
+}
+
+/// As [`serve`]. Returns what Spillway was last known to keep in the source, in words.
+pub async fn serve_and_report(
+    controller: Controller,
+    name: String,
+    endpoint: Endpoint,
+    stop: CancellationToken,
+) -> Option<String> {
+    session::serve(&controller, &name, source_at(&endpoint).as_ref(), &stop).await
+}
+
+/// Connects and checks, changing nothing, that capture could begin. `publication` is empty unless the user
+/// supplies one.
+pub async fn check(endpoint: &Endpoint, publication: &str) -> Result<(), Problem> {
+    source_at(endpoint).check(publication).await
+}
+
+/// Removes what Spillway keeps in the source, with no controller, and says in words what that was. Without an
+/// `installation` it is found by the source's name, unless several installations use that name.
+pub async fn release(endpoint: &Endpoint, source: &str, installation: Option<&str>) -> Result<Vec<String>, Problem> {
+    source_at(endpoint).release(source, installation).await
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7470);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,370 @@
+//! What the server says about its tables, read with a few queries however many there are.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use spillway_proto::pattern::Patterns;
+use spillway_proto::v1::TableName;
+use spillway_support::postgres::types::Types;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Error, Row, Transaction};
+
+use super::key::{Identity, Index, Keys};
+use super::type_definitions::TypeDefinitions;
+
+/// Whether the table `c` refuses updates and deletes once it is published.
+pub const REFUSES_UPDATES: &str = "
+    CASE c.relreplident WHEN 'f' THEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v')
+    ELSE NOT EXISTS (
+        SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
+           AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END
+    ) END";
+
+/// The functions here read the present and not the snapshot, so they give NULL for a table that was just dropped.
+const RELATIONS: &str = "
+    SELECT c.oid, n.nspname::text, c.relname::text, quote_ident(n.nspname), format('%I.%I', n.nspname, c.relname),
+           c.relnamespace, c.relkind::text, c.relpersistence = 'p', c.relispartition, c.relreplident::text, c.relfilenode,
+           c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'
+                        AND refclassid = 'pg_extension'::regclass),
+           c.relowner::regrole::text, pg_has_role(c.relowner, 'USAGE') IS NOT FALSE,
+           has_schema_privilege(n.oid, 'USAGE') IS NOT FALSE, has_table_privilege(c.oid, 'SELECT') IS NOT FALSE,
+           c.relrowsecurity AND row_security_active(c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't'";
+
+const INHERITANCE: &str = "SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits WHERE NOT inhdetachpending ORDER BY inhrelid, inhseqno";
+
+const COLUMNS: &str = "
+    SELECT a.attrelid, a.attname::text, a.attnum, a.atttypid, a.atttypmod, NOT a.attnotnull,
+           format_type(a.atttypid, a.atttypmod), d.oid, a.attgenerated = 'v'
+    FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum AND a.attgenerated <> ''
+    WHERE a.attrelid = ANY ($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attrelid, a.attnum";
+
+const INDEXES: &str = "
+    SELECT i.indrelid, i.indisprimary, i.indisreplident, NOT i.indimmediate, bool_or(a.attgenerated <> ''),
+           array_agg(a.attname::text ORDER BY k.place)
+    FROM pg_index i, unnest(i.indkey) WITH ORDINALITY k(attnum, place), pg_attribute a
+    WHERE i.indrelid = ANY ($1) AND i.indisvalid AND (i.indisprimary OR i.indisreplident)
+      AND k.place <= i.indnkeyatts AND a.attrelid = i.indrelid AND a.attnum = k.attnum
+    GROUP BY i.indexrelid, 1, 2, 3, 4";
+
+/// An expression in a partition key has no name.
+const PARTITION_KEYS: &str = "
+    SELECT p.partrelid, (SELECT attname::text FROM pg_attribute WHERE attrelid = p.partrelid AND attnum = k)
+    FROM pg_partitioned_table p, unnest(p.partattrs) k WHERE p.partrelid = ANY ($1)";
+
+const PUBLICATION: &str = "
+    SELECT quote_ident(current_user), quote_ident($1), coalesce(p.oid, 0), coalesce(p.xmin::text::int8, 0),
+           p.puballtables IS TRUE, p.pubviaroot IS TRUE, (pubinsert AND pubupdate AND pubdelete AND pubtruncate) IS TRUE
+    FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = $1";
+
+const FILTERED: &str = "
+    r.prqual IS NOT NULL OR (r.prattrs IS NOT NULL AND EXISTS (
+        SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+           AND attnum <> ALL (r.prattrs)))";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Plain,
+    Partitioned,
+    Foreign,
+}
+
+#[derive(Debug, Default)]
+pub struct Relation {
+    pub oid: u32,
+    pub name: TableName,
+    pub sql_schema: String,
+    pub sql_name: String,
+    pub namespace: u32,
+    pub kind: Kind,
+    pub logged: bool,
+    pub is_partition: bool,
+    pub file: u32,
+    pub of_extension: bool,
+    pub owner: String,
+    pub owned: bool,
+    pub schema_usable: bool,
+    pub readable: bool,
+    pub row_security: bool,
+    pub parents: Vec<u32>,
+    pub partitions: Vec<u32>,
+    /// The transaction that made it a partition.
+    pub attached: i64,
+    pub partition_key: Vec<Option<String>>,
+    pub keys: Keys,
+    /// Read only for roots.
+    pub columns: Vec<Attribute>,
+}
+
+#[derive(Debug, Default)]
+pub struct Attribute {
+    pub name: String,
+    pub number: i16,
+    pub type_oid: u32,
+    pub typmod: i32,
+    pub nullable: bool,
+    pub native_type: String,
+    pub generated: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Publication {
+    pub sql_name: String,
+    /// 0 when there is none.
+    pub oid: u32,
+    /// The transaction that last changed its options.
+    pub altered: i64,
+    pub all_tables: bool,
+    pub via_root: bool,
+    pub all_operations: bool,
+    pub members: BTreeMap<u32, Membership>,
+    /// The OID of each published schema's membership.
+    pub schemas: HashMap<u32, u32>,
+}
+
+#[derive(Debug, Default)]
+pub struct Membership {
+    pub oid: u32,
+    pub sql_name: String,
+    /// Whether a row filter or a column list holds something back.
+    pub filtered: bool,
+    pub refuses_updates: bool,
+}
+
+/// Printed expressions of generated columns, by the expression's OID and the names that it may use.
+pub type Expressions = HashMap<(u32, Vec<String>), String>;
+
+#[derive(Default)]
+pub struct Facts {
+    pub role: String,
+    pub relations: HashMap<u32, Relation>,
+    /// The tables that match, parents first.
+    pub roots: Vec<u32>,
+    pub publication: Publication,
+    pub types: Types,
+    pub definitions: TypeDefinitions,
+}
+
+/// A table with its partitions, at any depth.
+pub struct Tree<'a> {
+    pub root: &'a Relation,
+    /// The root too, in the order of their OIDs.
+    pub members: Vec<&'a Relation>,
+}
+
+impl<'a> Tree<'a> {
+    /// The members that hold rows.
+    pub fn leaves(&self) -> impl Iterator<Item = &'a Relation> {
+        self.members.iter().copied().filter(|member| member.kind != Kind::Partitioned)
+    }
+}
+
+impl Facts {
+    pub async fn read(
+        transaction: &Transaction<'_>,
+        version: i32,
+        patterns: &Patterns,
+        publication: &str,
+        expressions: &mut Expressions,
+    ) -> Result<Self, Error> {
+        let mut facts = Self::default();
+        facts.read_relations(transaction).await?;
+        facts.choose_roots(patterns);
+        facts.read_keys(transaction).await?;
+        facts.read_columns(transaction, expressions).await?;
+        facts.read_publication(transaction, version, publication).await?;
+
+        let mut types: Vec<u32> =
+            facts.relations.values().flat_map(|table| &table.columns).map(|c| c.type_oid).collect();
+        types.sort_unstable();
+        types.dedup();
+        facts.types = Types::load(transaction, &types).await?;
+        facts.definitions = TypeDefinitions::read(transaction, &types).await?;
+        Ok(facts)
+    }
+
+    pub fn trees(&self) -> impl Iterator<Item = Tree<'_>> {
+        self.roots.iter().filter_map(|oid| self.relations.get(oid)).map(|root| {
+            let (mut members, mut next) = (vec![root], 0);
+            while let Some(&member) = members.get(next) {
+                members.extend(member.partitions.iter().filter_map(|oid| self.relations.get(oid)));
+                next += 1;
+            }
+            members.sort_by_key(|member| member.oid);
+            Tree { root, members }
+        })
+    }
+
+    /// The relation, and then each partitioned table that it is part of.
+    pub fn lineage<'a>(&'a self, relation: &'a Relation) -> impl Iterator<Item = &'a Relation> {
+        std::iter::successors(Some(relation), |child| {
+            self.relations.get(child.parents.first().filter(|_| child.is_partition)?)
+        })
+    }
+
+    async fn read_relations(&mut self, transaction: &Transaction<'_>) -> Result<(), Error> {
+        for row in transaction.query_typed(RELATIONS, &[]).await? {
+            let relation = relation(&row)?;
+            self.relations.insert(relation.oid, relation);
+        }
+        for row in transaction.query_typed(INHERITANCE, &[]).await? {
+            let (oid, parent) = (row.try_get(0)?, row.try_get(1)?);
+            let Some(child) = self.relations.get_mut(&oid) else { continue };
+            child.parents.push(parent);
+            if child.is_partition {
+                child.attached = row.try_get(2)?;
+                self.relations.entry(parent).and_modify(|parent| parent.partitions.push(oid));
+            }
+        }
+        Ok(())
+    }
+
+    fn choose_roots(&mut self, patterns: &Patterns) {
+        let is_users = |table: &&Relation| {
+            let schema = table.name.schema.as_str();
+            let reserved = schema.starts_with("pg_") || schema == "information_schema" || schema == "spillway";
+            !(reserved || table.is_partition || table.of_extension || table.kind == Kind::Foreign)
+        };
+        let mut roots: Vec<_> =
+            self.relations.values().filter(is_users).filter(|t| patterns.matches(&t.name)).collect();
+        roots.sort_by_cached_key(|table| (self.depth(table), &table.name));
+        self.roots = roots.iter().map(|table| table.oid).collect();
+    }
+
+    fn depth(&self, table: &Relation) -> usize {
+        let parents = table.parents.iter().filter_map(|oid| self.relations.get(oid));
+        parents.map(|parent| self.depth(parent) + 1).max().unwrap_or(0)
+    }
+
+    async fn read_keys(&mut self, transaction: &Transaction<'_>) -> Result<(), Error> {
+        let members: Vec<u32> = self.trees().flat_map(|tree| tree.members).map(|member| member.oid).collect();
+        for row in transaction.query_typed(INDEXES, &[(&members, Type::OID_ARRAY)]).await? {
+            let Some(table) = self.relations.get_mut(&row.try_get(0)?) else { continue };
+            let index = Index { deferrable: row.try_get(3)?, generated: row.try_get(4)?, columns: row.try_get(5)? };
+            if row.try_get(2)? {
+                table.keys.chosen = Some(index.clone());
+            }
+            if row.try_get(1)? {
+                table.keys.primary = Some(index);
+            }
+        }
+        if members.len() > self.roots.len() {
+            for row in transaction.query_typed(PARTITION_KEYS, &[(&members, Type::OID_ARRAY)]).await? {
+                let column = row.try_get(1)?;
+                self.relations.entry(row.try_get(0)?).and_modify(|table| table.partition_key.push(column));
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_columns(
+        &mut self,
+        transaction: &Transaction<'_>,
+        expressions: &mut Expressions,
+    ) -> Result<(), Error> {
+        let mut generated = Vec::new();
+        for row in transaction.query_typed(COLUMNS, &[(&self.roots, Type::OID_ARRAY)]).await? {
+            let Some(table) = self.relations.get_mut(&row.try_get(0)?) else { continue };
+            if let Some(expression) = row.try_get::<_, Option<u32>>(7)? {
+                generated.push((table.oid, table.columns.len(), expression));
+            }
+            table.keys.has_virtual_column |= row.try_get::<_, bool>(8)?;
+            table.columns.push(Attribute {
+                name: row.try_get(1)?,
+                number: row.try_get(2)?,
+                type_oid: row.try_get(3)?,
+                typmod: row.try_get(4)?,
+                nullable: row.try_get(5)?,
+                native_type: row.try_get(6)?,
+                generated: None,
+            });
+        }
+        // Printing an expression waits for any DDL on its table, so each is printed only once.
+        let mut known = std::mem::take(expressions);
+        for (table, place, oid) in generated {
+            let Some(table) = self.relations.get_mut(&table) else { continue };
+            let key = (oid, table.columns.iter().map(|column| column.name.clone()).collect());
+            let expression = match known.remove(&key) {
+                Some(expression) => expression,
+                None => {
+                    let print = "SELECT coalesce(pg_get_expr(adbin, adrelid), '') FROM pg_attrdef WHERE oid = $1";
+                    transaction.query_typed_one(print, &[(&oid, Type::OID)]).await?.try_get(0)?
+                }
+            };
+            table.columns[place].generated = Some(expression.clone());
+            expressions.insert(key, expression);
+        }
+        Ok(())
+    }
+
+    async fn read_publication(&mut self, transaction: &Transaction<'_>, version: i32, name: &str) -> Result<(), Error> {
+        let row = transaction.query_typed_one(PUBLICATION, &[(&name, Type::TEXT)]).await?;
+        self.role = row.try_get(0)?;
+        self.publication = Publication {
+            sql_name: row.try_get(1)?,
+            oid: row.try_get(2)?,
+            altered: row.try_get(3)?,
+            all_tables: row.try_get(4)?,
+            via_root: row.try_get(5)?,
+            all_operations: row.try_get(6)?,
+            ..Publication::default()
+        };
+        let (oid, filtered) = (self.publication.oid, if version >= 15 { FILTERED } else { "false" });
+        let members = format!(
+            "SELECT c.oid, r.oid, format('%I.%I', n.nspname, c.relname), {filtered}, {REFUSES_UPDATES}
+             FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+             WHERE r.prpubid = $1"
+        );
+        for row in transaction.query_typed(&members, &[(&oid, Type::OID)]).await? {
+            let membership = Membership {
+                oid: row.try_get(1)?,
+                sql_name: row.try_get(2)?,
+                filtered: row.try_get(3)?,
+                refuses_updates: row.try_get(4)?,
+            };
+            self.publication.members.insert(row.try_get(0)?, membership);
+        }
+        if version >= 15 {
+            let schemas = "SELECT pnnspid, oid FROM pg_publication_namespace WHERE pnpubid = $1";
+            for row in transaction.query_typed(schemas, &[(&oid, Type::OID)]).await? {
+                self.publication.schemas.insert(row.try_get(0)?, row.try_get(1)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn relation(row: &Row) -> Result<Relation, Error> {
+    let kind = match row.try_get(6)? {
+        "p" => Kind::Partitioned,
+        "f" => Kind::Foreign,
+        _ => Kind::Plain,
+    };
+    let identity = match row.try_get(9)? {
+        "d" => Identity::Default,
+        "i" => Identity::Index,
+        "f" => Identity::Full,
+        _ => Identity::Nothing,
+    };
+    Ok(Relation {
+        oid: row.try_get(0)?,
+        name: TableName { schema: row.try_get(1)?, table: row.try_get(2)? },
+        sql_schema: row.try_get(3)?,
+        sql_name: row.try_get(4)?,
+        namespace: row.try_get(5)?,
+        kind,
+        logged: row.try_get(7)?,
+        is_partition: row.try_get(8)?,
+        keys: Keys { identity, ..Keys::default() },
+        file: row.try_get(10)?,
+        of_extension: row.try_get(11)?,
+        owner: row.try_get(12)?,
+        owned: row.try_get(13)?,
+        schema_usable: row.try_get(14)?,
+        readable: row.try_get(15)?,
+        row_security: row.try_get(16)?,
+        ..Relation::default()
+    })
+}

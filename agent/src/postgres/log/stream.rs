@@ -1,0 +1,193 @@
+//! The server's messages as transactions in blocks, with no I/O.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use spillway_proto::block::Change;
+use spillway_proto::fault::Reason;
+use spillway_proto::token::Ordinal;
+use spillway_proto::v1::{Block, Problem};
+
+use super::pacing::Backlog;
+use super::pgoutput::{Message, Operation};
+use super::relations::Relations;
+use super::rows::Rows;
+use crate::cutter::Cutter;
+use crate::postgres::history::{Replay, Replayed};
+use crate::postgres::resume::{Commit, Lsn, Resume};
+use crate::source::Halt;
+
+pub struct Stream {
+    pub backlog: Backlog,
+    /// Set when the server asks for a status update.
+    pub reply_owed: bool,
+    relations: Relations,
+    rows: Rows,
+    cutter: Cutter,
+    /// The prefix of this source's markers.
+    marker: String,
+    resume: Resume,
+    /// The source's clock at `resume`.
+    time: i64,
+    replay: Option<Replay>,
+    open: Option<Commit>,
+    /// The last change's log record, and its index among the rows that share the record.
+    record: (Lsn, u32),
+}
+
+impl Stream {
+    pub fn new(relations: Relations, marker: String, resume: Resume, replay: Option<Replay>) -> Self {
+        let (backlog, rows, record) = Default::default();
+        let cutter = Cutter::new(Instant::now());
+        Self {
+            backlog,
+            reply_owed: false,
+            relations,
+            rows,
+            cutter,
+            marker,
+            resume,
+            time: 0,
+            replay,
+            open: None,
+            record,
+        }
+    }
+
+    /// Whether the log is known to go on from the resume state.
+    pub fn is_proved(&self) -> bool {
+        self.replay.is_none()
+    }
+
+    /// Every commit before this has been read.
+    pub fn reached(&self) -> Lsn {
+        self.resume.next
+    }
+
+    pub fn tick(&mut self, now: Instant, dry: bool) {
+        self.cutter.tick(now, dry);
+    }
+
+    /// The block, if one is due.
+    #[inline]
+    pub fn cut(&mut self, now: Instant) -> Option<Block> {
+        self.cutter.cut(now, || self.resume.block_end(self.time))
+    }
+
+    #[inline]
+    pub fn accept(&mut self, payload: &[u8]) -> Result<(), Halt> {
+        let message = Message::parse(payload).map_err(|error| Problem::new(format!("the source sent a {error}")))?;
+        if self.open.is_some() {
+            self.backlog.open_bytes += payload.len();
+        }
+        match message {
+            Message::Row { .. } | Message::Truncate { .. } | Message::Commit { .. } if self.open.is_none() => {
+                return Err(Problem::new("the source sent a change outside any transaction").into());
+            }
+            Message::Row { .. } | Message::Truncate { .. } if self.replay.is_some() => {}
+            Message::Row { lsn, relation, operation, tuples } => self.row(lsn, relation, operation, tuples)?,
+            Message::Truncate { lsn, relations } => self.truncate(lsn, &relations)?,
+            Message::Begin { commit, sent } => {
+                self.judge(|replay| replay.begin(commit))?;
+                self.relations.follow_catalog();
+                self.backlog.lag_microseconds = sent.saturating_sub(commit.time);
+                self.open = Some(commit);
+                if self.replay.is_none() {
+                    self.cutter.begin(Ordinal::from(commit.lsn.0), commit.time);
+                }
+            }
+            Message::Commit { end } => {
+                self.backlog.open_bytes = 0;
+                if let Some(commit) = self.open.take().filter(|_| self.replay.is_none()) {
+                    self.resume.last = Some(commit);
+                    self.advance(end, commit.time);
+                }
+                self.judge(|replay| replay.reach(end))?;
+            }
+            Message::Keepalive { lsn, sent, reply } => {
+                if self.open.is_none() {
+                    self.backlog = Backlog::default();
+                    self.judge(|replay| replay.reach(lsn))?;
+                    self.advance(lsn, sent);
+                }
+                // A server that is shutting down asks again and again until all that it sent is acknowledged.
+                if reply {
+                    self.reply_owed = true;
+                    self.cutter.hurry();
+                }
+            }
+            Message::Relation(relation) => self.relations.learn(relation),
+            Message::Marker { prefix } if prefix == self.marker.as_bytes() => self.cutter.hurry(),
+            Message::Marker { .. } | Message::Other => {}
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, next: Lsn, time: i64) {
+        if next > self.resume.next {
+            (self.resume.next, self.time) = (next, time);
+            self.cutter.advance();
+        }
+    }
+
+    #[inline]
+    fn judge(&mut self, verdict: impl FnOnce(&mut Replay) -> Replayed) -> Result<(), Halt> {
+        match self.replay.as_mut().map(verdict) {
+            Some(Replayed::Proved) => self.replay = None,
+            Some(Replayed::Differs) => {
+                let message = format!(
+                    "The source's log before {} is not the one that was captured: the database was restored from a copy.",
+                    self.resume.next
+                );
+                return Err(Reason::SourceReplaced.fault(message).into());
+            }
+            Some(Replayed::SameSoFar) | None => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn row(&mut self, lsn: Lsn, relation: u32, operation: Operation, tuples: &[u8]) -> Result<(), Halt> {
+        self.record = (lsn, if self.record.0 == lsn { self.record.1.saturating_add(1) } else { 0 });
+        let (encoding, ordinal) = (self.relations.encoding, ordinal(lsn, self.record.1));
+        let Some(layout) = self.relations.layout(relation)? else { return Ok(()) };
+        match self.rows.decode(layout, encoding, operation, tuples) {
+            Ok(change) => self.cutter.writer.push(&layout.schema, &ordinal, change),
+            Err(error) => {
+                let fault = Reason::Undecodable.fault(format!("The log record at {lsn} holds a {error}."));
+                self.cutter.writer.push_fault(&layout.schema, &ordinal, &fault.in_table(layout.schema.name()));
+            }
+        }
+        Ok(())
+    }
+
+    /// A table's OID is its index in the record, so that it does not depend on which other tables are published.
+    fn truncate(&mut self, lsn: Lsn, relations: &[u32]) -> Result<(), Halt> {
+        let mut tables = BTreeMap::new();
+        for &oid in relations {
+            if let Some(layout) = self.relations.layout(oid)? {
+                let new = || (layout.table.clone(), layout.schema.clone(), Vec::new());
+                tables.entry(layout.schema.table_id as u32).or_insert_with(new).2.push(oid);
+            }
+        }
+        for (root, (table, schema, mut truncated)) in tables {
+            truncated.sort_unstable();
+            let whole =
+                truncated.contains(&root) || table.leaves.iter().all(|leaf| truncated.binary_search(leaf).is_ok());
+            self.cutter.writer.push(
+                &schema,
+                &ordinal(lsn, root),
+                if whole { Change::Truncate } else { Change::Rewritten },
+            );
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn ordinal(record: Lsn, index: u32) -> [u8; 12] {
+    let mut ordinal = [0; 12];
+    ordinal[..8].copy_from_slice(&record.0.to_be_bytes());
+    ordinal[8..].copy_from_slice(&index.to_be_bytes());
+    ordinal
+}

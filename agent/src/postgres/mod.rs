@@ -1,0 +1,69 @@
+//! PostgreSQL as a source: logical decoding with `pgoutput`, through one slot and one publication.
+//!
+//! A table's rows reach the controller in two ways that must meet exactly. The table is first added to the
+//! publication. A temporary slot, whose creation waits for every writer that began before that, then exports a
+//! snapshot: what committed before the slot's consistent point is in the snapshot, and the rest is in the stream.
+
+mod capture;
+mod catalog;
+mod codec;
+mod encoding;
+mod history;
+mod log;
+mod names;
+mod publication;
+mod readiness;
+mod release;
+mod resume;
+mod server;
+mod slot;
+mod snapshot;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use async_trait::async_trait;
+use spillway_proto::v1::{Assignment, Endpoint, Problem};
+
+use self::server::Server;
+use crate::source::{Capture, Source};
+
+pub struct Postgres {
+    endpoint: Endpoint,
+    lessons: Arc<Lessons>,
+}
+
+/// What one connection learns for the next.
+#[derive(Default)]
+struct Lessons {
+    /// The log holds a type whose binary form is not converted.
+    needs_text: AtomicBool,
+    /// How often a stream was given up for its silence.
+    silences: AtomicU32,
+    warned: AtomicBool,
+}
+
+impl Postgres {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, lessons: Arc::default() }
+    }
+}
+
+#[async_trait]
+impl Source for Postgres {
+    async fn check(&self, publication: &str) -> Result<(), Problem> {
+        let (server, client) = Server::reach(&self.endpoint).await?;
+        readiness::check(&server, &client, publication, "").await?;
+        server.connect_replication(&[]).await.map(drop)
+    }
+
+    async fn release(&self, name: &str, installation: Option<&str>) -> Result<Vec<String>, Problem> {
+        let (_, client) = Server::reach(&self.endpoint).await?;
+        release::release(&client, name, installation).await
+    }
+
+    async fn open(&self, name: &str, assignment: &Assignment) -> Result<Box<dyn Capture>, Problem> {
+        let (server, client) = Server::reach(&self.endpoint).await?;
+        Ok(Box::new(capture::PostgresCapture::new(server, client, name, assignment, self.lessons.clone())?))
+    }
+}

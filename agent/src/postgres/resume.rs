@@ -1,0 +1,127 @@
+//! Positions in the log, and the state that the controller keeps for the agent to go on from.
+
+use bytes::{Buf, BufMut, Bytes};
+use spillway_proto::Malformed;
+use spillway_proto::token::Ordinal;
+use spillway_proto::v1::BlockEnd;
+use tokio_postgres::types::PgLsn;
+
+const FORMAT: u8 = 1;
+
+/// A place in the write-ahead log.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lsn(pub u64);
+
+impl Lsn {
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<PgLsn>().ok().map(|lsn| Self(lsn.into()))
+    }
+
+    /// The position of everything before this place. A commit may begin exactly here, so it is one less.
+    pub fn all_before(self) -> Ordinal {
+        Ordinal::from(self.0.saturating_sub(1))
+    }
+
+    /// The inverse of [`Lsn::all_before`].
+    pub fn after(position: Ordinal) -> Option<Self> {
+        u64::from_be_bytes(position.as_bytes().try_into().ok()?).checked_add(1).map(Self)
+    }
+}
+
+impl std::fmt::Display for Lsn {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        PgLsn::from(self.0).fmt(f)
+    }
+}
+
+/// Whose log it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub system: i64,
+    pub database: u32,
+    pub publication: u32,
+}
+
+/// Enough of a commit to tell it from another that a restored copy wrote in the same place.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Commit {
+    pub lsn: Lsn,
+    pub xid: u32,
+    /// Microseconds since 1970.
+    pub time: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Resume {
+    pub origin: Origin,
+    /// Every commit that begins before this has been sent.
+    pub next: Lsn,
+    /// The last of them, unless there has been none.
+    pub last: Option<Commit>,
+}
+
+impl Resume {
+    pub fn block_end(&self, time: i64) -> BlockEnd {
+        BlockEnd { through: Bytes::copy_from_slice(self.next.all_before().as_bytes()), resume: self.encode(), time }
+    }
+
+    fn encode(&self) -> Bytes {
+        let mut out = vec![FORMAT];
+        out.put_i64(self.origin.system);
+        out.put_u32(self.origin.database);
+        out.put_u32(self.origin.publication);
+        out.put_u64(self.next.0);
+        if let Some(last) = self.last {
+            out.put_u64(last.lsn.0);
+            out.put_u32(last.xid);
+            out.put_i64(last.time);
+        }
+        out.into()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let read = || -> Option<Self> {
+            let mut input = bytes.strip_prefix(&[FORMAT])?;
+            let origin = Origin {
+                system: input.try_get_i64().ok()?,
+                database: input.try_get_u32().ok()?,
+                publication: input.try_get_u32().ok()?,
+            };
+            let mut resume = Self { origin, next: Lsn(input.try_get_u64().ok()?), last: None };
+            if !input.is_empty() {
+                let lsn = Lsn(input.try_get_u64().ok()?);
+                resume.last = Some(Commit { lsn, xid: input.try_get_u32().ok()?, time: input.try_get_i64().ok()? });
+            }
+            input.is_empty().then_some(resume)
+        };
+        read().ok_or(Malformed("resume state"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_state_reads_back_and_other_formats_are_refused(
+            (system, database, publication) in any::<(i64, u32, u32)>(),
+            next in 1..u64::MAX,
+            last in any::<Option<(u64, u32, i64)>>(),
+        ) {
+            let last = last.map(|(lsn, xid, time)| Commit { lsn: Lsn(lsn), xid, time });
+            let resume = Resume { origin: Origin { system, database, publication }, next: Lsn(next), last };
+            let end = resume.block_end(0);
+            prop_assert_eq!(Resume::decode(&end.resume), Ok(resume));
+            prop_assert_eq!(Lsn::after(Ordinal::new(&end.through).unwrap()), Some(resume.next));
+            prop_assert_eq!(Lsn::parse(&resume.next.to_string()), Some(resume.next));
+
+            prop_assert!(Resume::decode(&end.resume[..end.resume.len() - 1]).is_err());
+            prop_assert!(Resume::decode(&[&[FORMAT + 1], &end.resume[1..]].concat()).is_err());
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Reading tables as of one exact position.
+//!
+//! A temporary slot exports a snapshot, a few connections import it, and they share out the tables in pieces. A
+//! piece holds its table's lock only while it is read, and gives way to DDL that waits for that lock.
+
+mod copy;
+mod plan;
+mod queue;
+mod shape;
+mod worker;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use spillway_proto::v1::snapshot_table_end::Outcome;
+use spillway_proto::v1::upload_request::Message;
+use spillway_proto::v1::{Problem, SnapshotTable, SnapshotTableEnd, SnapshotTaken};
+use spillway_support::postgres::literal;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio_postgres::{Client, Statement};
+
+use self::queue::Queue;
+use self::worker::Worker;
+use super::catalog::{Description, Table};
+use super::encoding::Encoding;
+use super::resume::Lsn;
+use super::server::{Server, failed, on_thread, replication_failed};
+use super::{log, slot};
+use crate::upload::Upload;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+const IN_THE_WAY: &str = "
+    SELECT DISTINCT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted AND locktype = 'relation'";
+
+/// What the workers share.
+struct Load {
+    queue: Queue,
+    upload: Upload,
+    encoding: Encoding,
+    /// A connection outside the snapshot, which sees the present.
+    present: Client,
+    present_shape: Statement,
+}
+
+pub async fn read(
+    server: Server,
+    marker: String,
+    description: Arc<Description>,
+    requested: Vec<SnapshotTable>,
+    upload: Upload,
+) -> Result<(), Problem> {
+    let (mut tables, mut refused) = (Vec::new(), Vec::new());
+    for request in requested {
+        match find(&description, &request) {
+            Ok(table) => tables.push(table),
+            Err(problem) => {
+                refused.push(SnapshotTableEnd { table_id: request.table_id, outcome: Some(Outcome::Again(problem)) })
+            }
+        }
+    }
+    let present = server.connect().await?;
+    let plan = plan::make(&present, tables).await.map_err(failed("measure the tables of"))?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (position, clients) = take(&server, cores.clamp(2, 4).min(plan.pieces.len()), &upload).await?;
+
+    log::mark(&present, &marker).await?;
+    let position = Bytes::copy_from_slice(position.all_before().as_bytes());
+    upload.send(Message::Taken(SnapshotTaken { position, estimated_rows: plan.estimated_rows })).await;
+    for end in refused {
+        upload.send(Message::TableEnd(end)).await;
+    }
+
+    let present_shape = present.prepare(shape::QUERY).await.map_err(failed("read the catalogue of"))?;
+    let load =
+        Arc::new(Load { queue: Queue::new(plan.pieces), upload, encoding: server.encoding, present, present_shape });
+    let (mut workers, mut alarms) = (JoinSet::new(), Vec::new());
+    for client in clients {
+        let worker = Worker::new(client, load.clone()).await.map_err(failed("begin a load from"))?;
+        alarms.push((worker.pid, worker.give_way.clone()));
+        workers.spawn(worker.run());
+    }
+    let finished = async {
+        while let Some(ended) = workers.join_next().await {
+            let ended = ended.map_err(|error| Problem::new(format!("a load failed in the agent: {error}")))?;
+            ended.map_err(failed("load from"))?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        finished = finished => finished,
+        Err(error) = watch_for_waiters(&load.present, &alarms) => Err(failed("look for locks in")(error)),
+    }
+}
+
+/// The table must be published before the snapshot is taken, or changes could fall between the two.
+fn find(description: &Description, request: &SnapshotTable) -> Result<Arc<Table>, Problem> {
+    let table = u32::try_from(request.table_id).ok().and_then(|oid| description.tables.get(&oid));
+    let table = table
+        .filter(|table| (table.schema.table_id, table.schema.version) == (request.table_id, request.version))
+        .filter(|table| table.continuity == request.continuity)
+        .ok_or_else(|| Problem::new("the table changed at the source before it could be read"))?;
+    if !table.captured {
+        return Err(Problem::new(format!(
+            "{} is not published yet, which waits for DDL or a vacuum on it",
+            table.sql_name
+        )));
+    }
+    Ok(table.clone())
+}
+
+/// Returns the snapshot's place in the log, and connections that are inside it.
+async fn take(server: &Server, workers: usize, upload: &Upload) -> Result<(Lsn, Vec<Client>), Problem> {
+    let export = async {
+        let connection = server.connect_replication(&[]).await?;
+        let name = format!("spillway_load_{}", connection.backend_pid());
+        let waiting = |problem| upload.send(Message::Waiting(problem));
+        Ok((
+            slot::create(server, connection, &name, "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", waiting).await?,
+            name,
+        ))
+    };
+    let ((mut created, name), clients) =
+        tokio::try_join!(export, try_join_all((0..workers).map(|_| server.connect())))?;
+
+    let snapshot = created.snapshot.ok_or_else(|| Problem::new("the source exported no snapshot"))?;
+    let import =
+        format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {}", literal(&snapshot));
+    try_join_all(clients.iter().map(|client| client.batch_execute(&import)))
+        .await
+        .map_err(failed("import a snapshot of"))?;
+    on_thread(move || created.connection.query(&format!("DROP_REPLICATION_SLOT {name}")))
+        .await?
+        .map_err(replication_failed("drop a temporary slot in"))?;
+    Ok((created.consistent_point, clients))
+}
+
+/// DDL that queues behind a worker's lock would hold up every writer behind it.
+async fn watch_for_waiters(
+    present: &Client,
+    alarms: &[(i32, Arc<Notify>)],
+) -> Result<Infallible, tokio_postgres::Error> {
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        for row in present.query_typed(IN_THE_WAY, &[]).await? {
+            let blocker: i32 = row.try_get(0)?;
+            alarms.iter().filter(|(pid, _)| *pid == blocker).for_each(|(_, give_way)| give_way.notify_waiters());
+        }
+    }
+}
