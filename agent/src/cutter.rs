@@ -117,7 +117,9 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
 
         #[test]
-        fn blocks_are_bounded_and_end_only_at_commits(transactions in vec((vec(0..300_000usize, 0..9), any::<bool>()), 1..6)) {
+        fn blocks_are_bounded_and_end_only_at_commits(
+            transactions in vec((vec(0..300_000usize, 0..9), any::<bool>()), 1..6)
+        ) {
             let now = Instant::now();
             let (mut cutter, mut sent) = (Cutter::new(now), 0);
             for (rows, dry) in &transactions {

@@ -26,13 +26,15 @@ const RELATIONS: &str = "
            c.relnamespace, c.relkind::text, c.relpersistence = 'p', c.relispartition, c.relreplident::text, c.relfilenode,
            c.oid IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e'
                         AND refclassid = 'pg_extension'::regclass),
-           c.relowner::regrole::text, pg_has_role(c.relowner, 'USAGE') IS NOT FALSE,
+           CASE WHEN c.relowner NOT IN (SELECT oid FROM pg_roles WHERE rolsuper) THEN c.relowner::regrole::text END,
+           pg_has_role(c.relowner, 'USAGE') IS NOT FALSE,
            has_schema_privilege(n.oid, 'USAGE') IS NOT FALSE, has_table_privilege(c.oid, 'SELECT') IS NOT FALSE,
            c.relrowsecurity AND row_security_active(c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't'";
 
-const INHERITANCE: &str = "SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits WHERE NOT inhdetachpending ORDER BY inhrelid, inhseqno";
+const INHERITANCE: &str = "SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits WHERE NOT inhdetachpending
+    ORDER BY inhrelid, inhseqno";
 
 const COLUMNS: &str = "
     SELECT a.attrelid, a.attname::text, a.attnum, a.atttypid, a.atttypmod, NOT a.attnotnull,
@@ -83,7 +85,8 @@ pub struct Relation {
     pub is_partition: bool,
     pub file: u32,
     pub of_extension: bool,
-    pub owner: String,
+    /// None for a superuser, whose role is not one to hand out.
+    pub owner: Option<String>,
     pub owned: bool,
     pub schema_usable: bool,
     pub readable: bool,
@@ -314,7 +317,8 @@ impl Facts {
         let (oid, filtered) = (self.publication.oid, if version >= 15 { FILTERED } else { "false" });
         let members = format!(
             "SELECT c.oid, r.oid, format('%I.%I', n.nspname, c.relname), {filtered}, {REFUSES_UPDATES}
-             FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+             FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n
+                 ON n.oid = c.relnamespace
              WHERE r.prpubid = $1"
         );
         for row in transaction.query_typed(&members, &[(&oid, Type::OID)]).await? {

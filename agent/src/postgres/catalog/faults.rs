@@ -93,14 +93,19 @@ fn unreadable(facts: &Facts, tree: &Tree, supplied: bool) -> Option<Fault> {
 }
 
 fn not_owned(facts: &Facts, tree: &Tree) -> Option<Fault> {
-    let foreign = tree.leaves().filter(|leaf| !leaf.owned && !is_published(facts, leaf));
-    let owners: BTreeSet<_> = foreign.map(|leaf| &leaf.owner).collect();
     let (role, name) = (&facts.role, &tree.root.sql_name);
-    (!owners.is_empty()).then(|| {
-        let fix = run(owners.iter().map(|owner| format!("GRANT {owner} TO {role};")));
+    let others = tree.leaves().filter(|leaf| !leaf.owned && !is_published(facts, leaf));
+    let statements: BTreeSet<_> = others
+        .map(|leaf| match &leaf.owner {
+            Some(owner) => format!("GRANT {owner} TO {role};"),
+            None => format!("ALTER TABLE {} OWNER TO {role};", leaf.sql_name),
+        })
+        .collect();
+    (!statements.is_empty()).then(|| {
+        let otherwise = "have the owner create a publication and name it with `--publication`";
         Reason::MissingPrivilege
             .fault(format!("The role {role} does not own {name}, so it cannot publish it."))
-            .with_next_step(format!("{fix}, or have the owner create a publication and name it with `--publication`."))
+            .with_next_step(format!("{}, or {otherwise}.", run(statements)))
     })
 }
 
@@ -141,7 +146,7 @@ mod tests {
     }
 
     fn table() -> Relation {
-        let (sql_schema, sql_name, owner) = ("shop".into(), "shop.\"Order\"".into(), "app".into());
+        let (sql_schema, sql_name, owner) = ("shop".into(), "shop.\"Order\"".into(), Some("app".into()));
         let allowed =
             Relation { logged: true, owned: true, schema_usable: true, readable: true, ..Relation::default() };
         Relation { oid: 1, sql_schema, sql_name, owner, ..allowed }
@@ -163,6 +168,7 @@ mod tests {
             (Relation { schema_usable: false, ..table() }, None, &keyed, true, "`GRANT USAGE ON SCHEMA shop TO cdc;`"),
             (Relation { row_security: true, ..table() }, None, &keyed, false, "`ALTER ROLE cdc BYPASSRLS;`"),
             (Relation { owned: false, ..table() }, None, &keyed, false, "`GRANT app TO cdc;`"),
+            (Relation { owned: false, owner: None, ..table() }, None, &keyed, false, "OWNER TO cdc;`"),
             (table(), None, &keyed, true, "`ALTER PUBLICATION p ADD TABLE ONLY shop.\"Order\";`"),
             (table(), Some(true), &keyed, true, "`ALTER PUBLICATION p DROP TABLE ONLY shop.\"Order\"; ALTER"),
         ] {

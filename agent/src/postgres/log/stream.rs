@@ -136,7 +136,7 @@ impl Stream {
             Some(Replayed::Proved) => self.replay = None,
             Some(Replayed::Differs) => {
                 let message = format!(
-                    "The source's log before {} is not the one that was captured: the database was restored from a copy.",
+                    "The source's log before {} is not the one that was captured: the database was restored.",
                     self.resume.next
                 );
                 return Err(Reason::SourceReplaced.fault(message).into());

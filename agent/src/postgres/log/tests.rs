@@ -288,7 +288,9 @@ proptest! {
         server.commit(110);
         let records = decompress(&server.flush().unwrap().records).unwrap();
         match Records(&records).last().unwrap().unwrap() {
-            Record::Change { change: Change::Insert(row) | Change::Update { after: row, .. } | Change::Delete(row), .. } => {
+            Record::Change {
+                change: Change::Insert(row) | Change::Update { after: row, .. } | Change::Delete(row), ..
+            } => {
                 prop_assert!(row.check(COLUMNS.len()).is_ok());
             }
             record => prop_assert!(matches!(record, Record::Change { change: Change::Fault(_), .. }), "{:?}", record),
@@ -296,7 +298,10 @@ proptest! {
     }
 
     #[test]
-    fn a_message_that_is_cut_short_is_an_error(tag in prop::sample::select(b"BCRTMIUD"), noise in vec(any::<u8>(), 0..4)) {
+    fn a_message_that_is_cut_short_is_an_error(
+        tag in prop::sample::select(b"BCRTMIUD"),
+        noise in vec(any::<u8>(), 0..4),
+    ) {
         let outcome = Server::new(&table(vec![0])).send(1, tag, |out| out.extend(noise));
         prop_assert!(matches!(outcome, Err(Halt::Problem(_))));
     }

@@ -20,7 +20,8 @@ const SIZES: &str = "
            CASE WHEN c.reltuples > 0 AND c.relpages > 0 THEN (c.reltuples / c.relpages * (s.heap / block.bytes))::int8
                 ELSE pg_stat_get_live_tuples(c.oid) END
     FROM pg_class c, block, LATERAL (
-        SELECT CASE WHEN c.oid IN (TABLE locked) THEN c.relpages * block.bytes ELSE coalesce(pg_relation_size(c.oid), 0) END,
+        SELECT CASE WHEN c.oid IN (TABLE locked) THEN c.relpages * block.bytes
+            ELSE coalesce(pg_relation_size(c.oid), 0) END,
                CASE WHEN c.oid IN (TABLE locked) OR c.reltoastrelid IN (TABLE locked) THEN 0
                     ELSE coalesce(pg_relation_size(c.reltoastrelid), 0) END
         OFFSET 0
@@ -117,7 +118,8 @@ mod tests {
             let edges = [vec![0], boundaries(&sizes), vec![u64::MAX]].concat();
             for piece in edges.windows(2) {
                 prop_assert!(piece[0] < piece[1]);
-                let bytes: u64 = leaves.iter().map(|&(pages, each)| pages.min(piece[1]).saturating_sub(piece[0]) * each).sum();
+                let within = |pages: u64| pages.min(piece[1]).saturating_sub(piece[0]);
+                let bytes: u64 = leaves.iter().map(|&(pages, each)| within(pages) * each).sum();
                 prop_assert!(bytes as f64 <= PIECE_BYTES);
             }
         }
