@@ -10,14 +10,14 @@ use super::server::{Server, failed};
 const SLOTS_NEEDED: i64 = 2;
 
 const SET_UP: &str = "
-    SELECT current_setting('wal_level'), pg_is_in_recovery(), quote_ident(current_user),
-        quote_ident(current_database()),
+    SELECT current_setting('wal_level'), pg_is_in_recovery(),
+           quote_ident(current_user), quote_ident(current_database()),
            (SELECT rolsuper OR rolreplication FROM pg_roles WHERE rolname = current_user)
                OR coalesce(pg_has_role(to_regrole('rds_replication'), 'MEMBER'), false),
-           has_database_privilege(current_database(), 'CREATE') OR EXISTS (SELECT FROM pg_publication
-               WHERE pubname = $2),
-           current_setting('max_replication_slots')::int8, (SELECT count(*) FROM pg_replication_slots
-               WHERE slot_name <> $2),
+           has_database_privilege(current_database(), 'CREATE')
+               OR EXISTS (SELECT FROM pg_publication WHERE pubname = $2),
+           current_setting('max_replication_slots')::int8,
+           (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> $2),
            current_setting('max_wal_senders')::int8, (SELECT count(*) FROM pg_stat_replication),
            quote_ident($1),
            (SELECT pubinsert AND pubupdate AND pubdelete AND pubtruncate FROM pg_publication WHERE pubname = $1)";

@@ -22,8 +22,8 @@ const BLOCKER: &str = "
 
 /// A slot with no position yet is still being created, for a session that has given up on it.
 const END_CREATION: &str = "
-    SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1
-        AND confirmed_flush_lsn IS NULL";
+    SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots
+    WHERE slot_name = $1 AND confirmed_flush_lsn IS NULL";
 
 pub struct Created {
     pub connection: Connection,

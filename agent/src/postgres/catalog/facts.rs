@@ -33,8 +33,9 @@ const RELATIONS: &str = "
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.oid >= 16384 AND c.relkind IN ('r', 'p', 'f') AND c.relpersistence <> 't'";
 
-const INHERITANCE: &str = "SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits WHERE NOT inhdetachpending
-    ORDER BY inhrelid, inhseqno";
+const INHERITANCE: &str = "
+    SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits
+    WHERE NOT inhdetachpending ORDER BY inhrelid, inhseqno";
 
 const COLUMNS: &str = "
     SELECT a.attrelid, a.attname::text, a.attnum, a.atttypid, a.atttypmod, NOT a.attnotnull,
@@ -317,8 +318,8 @@ impl Facts {
         let (oid, filtered) = (self.publication.oid, if version >= 15 { FILTERED } else { "false" });
         let members = format!(
             "SELECT c.oid, r.oid, format('%I.%I', n.nspname, c.relname), {filtered}, {REFUSES_UPDATES}
-             FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n
-                 ON n.oid = c.relnamespace
+             FROM pg_publication_rel r JOIN pg_class c ON c.oid = r.prrelid
+             JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE r.prpubid = $1"
         );
         for row in transaction.query_typed(&members, &[(&oid, Type::OID)]).await? {

@@ -28,8 +28,8 @@ impl Fingerprint {
         let hashes = parts.iter().map(|rows| format!("(SELECT hash_array_extended(array_agg(xmin), 0) FROM {rows})"));
         let sql = format!(
             "WITH tables AS (
-                 SELECT oid, xmin FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f', 'c') AND
-                     relpersistence <> 't'
+                 SELECT oid, xmin FROM pg_class
+                 WHERE oid >= 16384 AND relkind IN ('r', 'p', 'f', 'c') AND relpersistence <> 't'
              )
              SELECT ARRAY[{}, (SELECT hashtextextended(r::text, 0) FROM pg_roles r WHERE rolname = current_user)]",
             hashes.collect::<Vec<_>>().join(", ")

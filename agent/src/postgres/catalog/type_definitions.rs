@@ -14,22 +14,22 @@ const FIRST_USER_OID: u32 = 16384;
 /// database would lack. A table's row type can only be made by making the table.
 const DEFINITIONS: &str = "
     WITH checks AS NOT MATERIALIZED (
-        SELECT k.oid, k.contypid, k.conname FROM pg_constraint k WHERE k.contype = 'c' AND k.convalidated
-            AND NOT EXISTS (
+        SELECT k.oid, k.contypid, k.conname FROM pg_constraint k
+        WHERE k.contype = 'c' AND k.convalidated AND NOT EXISTS (
             SELECT FROM pg_depend d
             WHERE d.classid = 'pg_constraint'::regclass AND d.objid = k.oid AND d.refobjid >= 16384
               AND d.refclassid <> 'pg_type'::regclass
-              AND NOT EXISTS (SELECT FROM pg_depend e WHERE e.classid = d.refclassid AND e.objid = d.refobjid
-                  AND e.deptype = 'e'))
+              AND NOT EXISTS (SELECT FROM pg_depend e
+                              WHERE e.classid = d.refclassid AND e.objid = d.refobjid AND e.deptype = 'e'))
     )
     SELECT t.oid, n.nspname::text, t.typname::text,
         CASE
         WHEN t.typcategory = 'A' AND t.typtype = 'b' OR t.typtype = 'm' THEN NULL
-        WHEN x.oid IS NOT NULL THEN format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %s', x.extname,
-            x.extnamespace::regnamespace)
+        WHEN x.oid IS NOT NULL THEN
+            format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %s', x.extname, x.extnamespace::regnamespace)
         WHEN t.typtype = 'e' THEN format('CREATE TYPE %I.%I AS ENUM (%s)', n.nspname, t.typname,
-            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum
-                WHERE enumtypid = t.oid))
+            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
+             FROM pg_enum WHERE enumtypid = t.oid))
         WHEN t.typtype = 'd' THEN format('CREATE DOMAIN %I.%I AS %s%s%s', n.nspname, t.typname,
             format_type(t.typbasetype, t.typtypmod), CASE WHEN t.typnotnull THEN ' NOT NULL' END,
             (SELECT string_agg(format(' CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)), '' ORDER BY conname)
@@ -52,8 +52,8 @@ const DEFINITIONS: &str = "
         ARRAY[t.typelem, t.typbasetype, coalesce(r.rngsubtype, 0)]
             || ARRAY(SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid)
             || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
-            || ARRAY(SELECT d.refobjid FROM checks k JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass
-                AND d.objid = k.oid
+            || ARRAY(SELECT d.refobjid FROM checks k
+                     JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass AND d.objid = k.oid
                      WHERE k.contypid = t.oid AND d.refclassid = 'pg_type'::regclass ORDER BY 1)
     FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace
     LEFT JOIN pg_class c ON c.oid = t.typrelid

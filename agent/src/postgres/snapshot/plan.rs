@@ -21,7 +21,7 @@ const SIZES: &str = "
                 ELSE pg_stat_get_live_tuples(c.oid) END
     FROM pg_class c, block, LATERAL (
         SELECT CASE WHEN c.oid IN (TABLE locked) THEN c.relpages * block.bytes
-            ELSE coalesce(pg_relation_size(c.oid), 0) END,
+                    ELSE coalesce(pg_relation_size(c.oid), 0) END,
                CASE WHEN c.oid IN (TABLE locked) OR c.reltoastrelid IN (TABLE locked) THEN 0
                     ELSE coalesce(pg_relation_size(c.reltoastrelid), 0) END
         OFFSET 0

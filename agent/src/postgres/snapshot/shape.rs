@@ -12,12 +12,12 @@ pub const QUERY: &str = "
         SELECT oid, relkind, relfilenode::text FROM pg_class WHERE oid = $1
         UNION ALL
         SELECT c.oid, c.relkind, format('%s %s', c.relfilenode, i.xmin)
-        FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid AND NOT i.inhdetachpending JOIN pg_class c
-            ON c.oid = i.inhrelid
+        FROM tree JOIN pg_inherits i ON i.inhparent = tree.oid AND NOT i.inhdetachpending
+        JOIN pg_class c ON c.oid = i.inhrelid
         WHERE tree.kind = 'p'
     )
-    SELECT (SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE c.oid = $1),
+    SELECT (SELECT format('%I.%I', nspname, relname)
+            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1),
            ARRAY(SELECT oid FROM tree ORDER BY oid), ARRAY(SELECT storage FROM tree ORDER BY oid),
            ARRAY(SELECT format('%s %s %s', atttypid, atttypmod, attname) FROM pg_attribute
                  WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)";
