@@ -1,0 +1,38 @@
+//! What Spillway's processes share: reaching PostgreSQL, reaching a controller, logging and signals.
+
+pub mod backoff;
+pub mod client;
+pub mod folders;
+pub mod postgres;
+pub mod process;
+
+/// Looks up an environment variable. It is passed in so that tests need not change the process's own.
+type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+fn process_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Text without the byte order mark that some editors put first.
+fn without_bom(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+/// The innermost error, which is the one that says what happened.
+fn root_cause<'a>(mut error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7470);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+#[cfg(test)]
+fn environment_of(variables: &[(&str, &str)]) -> impl Fn(&str) -> Option<String> {
+    move |name| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
+}

@@ -1,0 +1,28 @@
+//! Connecting to PostgreSQL as libpq does.
+//!
+//! `url`, `service` and `keywords` gather the options, and `settings` gives them their meaning. `search` decides
+//! what to try next and `failure` what to tell the user. `connect` and `replication` do the I/O.
+
+mod connect;
+mod failure;
+mod keywords;
+pub mod numeric;
+mod password;
+mod redact;
+pub mod replication;
+mod search;
+mod service;
+mod session;
+mod settings;
+mod sql;
+mod tls;
+pub mod types;
+mod url;
+mod variables;
+
+pub use failure::describe;
+pub use redact::redact;
+pub(crate) use redact::redact_loosely;
+pub use settings::Settings;
+pub use sql::{identifier, literal, qualified};
+pub use url::check_url;
