@@ -21,7 +21,10 @@ pub enum Change<'a> {
     Insert(Row<'a>),
     /// `before` is absent when the key did not change. Otherwise it holds at least the key, or the whole row
     /// where there is no key. The key's cells are never omitted from `after`.
-    Update { before: Option<Row<'a>>, after: Row<'a> },
+    Update {
+        before: Option<Row<'a>>,
+        after: Row<'a>,
+    },
     /// Holds at least the key, or the whole row where there is no key.
     Delete(Row<'a>),
     Truncate,
@@ -199,7 +202,8 @@ mod tests {
     fn change<'a>(kind: usize, a: &'a [u8], b: &'a [u8]) -> Change<'a> {
         let update = |before| Change::Update { before, after: Row(b) };
         let (insert, delete) = (Change::Insert(Row(a)), Change::Delete(Row(a)));
-        [insert, update(None), update(Some(Row(a))), delete, Change::Truncate, Change::Rewritten, Change::Fault(a)][kind]
+        [insert, update(None), update(Some(Row(a))), delete, Change::Truncate, Change::Rewritten, Change::Fault(a)]
+            [kind]
     }
 
     proptest! {

@@ -153,7 +153,8 @@ mod tests {
     use super::*;
 
     fn token() -> impl Strategy<Value = Token> {
-        let ordinal = || vec(prop_oneof![Just(0), Just(255), any::<u8>()], 0..4).prop_map(|b| Ordinal::new(&b).unwrap());
+        let ordinal =
+            || vec(prop_oneof![Just(0), Just(255), any::<u8>()], 0..4).prop_map(|b| Ordinal::new(&b).unwrap());
         (0..3u32, ordinal(), ordinal())
             .prop_map(|(generation, commit, change)| Token { position: Position { generation, commit }, change })
     }

@@ -1,0 +1,45 @@
+//! The calls that agents make.
+
+use spillway_proto::PROTOCOL;
+use spillway_proto::v1::agent_service_server::AgentService;
+use spillway_proto::v1::{
+    AttachRequest, AttachResponse, UploadRequest, UploadResponse, attach_request, upload_request,
+};
+use tokio::sync::oneshot;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Api;
+use crate::source::Upload;
+
+#[tonic::async_trait]
+impl AgentService for Api {
+    type AttachStream = ReceiverStream<Result<AttachResponse, Status>>;
+
+    async fn attach(&self, request: Request<Streaming<AttachRequest>>) -> Result<Response<Self::AttachStream>, Status> {
+        let mut messages = request.into_inner();
+        let Some(attach_request::Message::Hello(hello)) = messages.message().await?.and_then(|first| first.message)
+        else {
+            return Err(Status::invalid_argument("the call must begin with a hello"));
+        };
+        if hello.protocol != PROTOCOL {
+            return Err(Status::failed_precondition(format!(
+                "the agent speaks protocol {} and the controller {PROTOCOL}; run the same version of both",
+                hello.protocol
+            )));
+        }
+        Ok(Response::new(self.0.source(&hello.source)?.attach(messages)?.into()))
+    }
+
+    async fn upload(&self, request: Request<Streaming<UploadRequest>>) -> Result<Response<UploadResponse>, Status> {
+        let mut messages = request.into_inner();
+        let Some(upload_request::Message::Header(header)) = messages.message().await?.and_then(|first| first.message)
+        else {
+            return Err(Status::invalid_argument("the call must begin with a header"));
+        };
+        let (_ended, ended) = oneshot::channel();
+        self.0.source(&header.source)?.deliver(header.id, Upload { messages, _ended });
+        let _ = ended.await;
+        Ok(Response::new(UploadResponse {}))
+    }
+}

@@ -1,0 +1,70 @@
+//! The data folder: its lock, its token, and where things are in it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use spillway_support::folders::TOKEN_FILE;
+
+pub struct DataFolder {
+    root: PathBuf,
+    /// The kernel releases the lock when the process ends, however it ends.
+    _lock: File,
+}
+
+impl DataFolder {
+    pub fn open(root: &Path) -> Result<Self> {
+        let cannot = || format!("cannot use the data folder {}", root.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(root.join("quarantine")).with_context(cannot)?;
+        let lock = OpenOptions::new().append(true).create(true).open(root.join("lock")).with_context(cannot)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { root: root.into(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => bail!(
+                "the data folder {} is locked: it is already in use by another Spillway process. \
+                 Stop that one, or give this one another --data-dir",
+                root.display()
+            ),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+        }
+    }
+
+    /// The folder's own admin token, drawn on first use.
+    pub fn token(&self) -> Result<String> {
+        let path = self.root.join(TOKEN_FILE);
+        let read_or_write = || match fs::read_to_string(&path) {
+            Ok(token) if !token.trim().is_empty() => Ok(token.trim().to_owned()),
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => {
+                let token = hex::encode(rand::random::<[u8; 24]>());
+                let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
+                file.write_all(format!("{token}\n").as_bytes())?;
+                file.sync_all().map(|()| token)
+            }
+        };
+        read_or_write().with_context(|| format!("cannot keep a token in {}", path.display()))
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.root.join("store.db")
+    }
+
+    pub fn log(&self, source: &str) -> PathBuf {
+        self.root.join("log").join(source)
+    }
+
+    pub fn quarantine(&self, subscription: &str) -> PathBuf {
+        self.root.join("quarantine").join(subscription)
+    }
+}
+
+/// Removes a source's or a subscription's folder, if it is there.
+pub fn remove(folder: &Path) -> Result<()> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", folder.display()))
+        }
+        _ => Ok(()),
+    }
+}

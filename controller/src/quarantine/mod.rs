@@ -1,0 +1,383 @@
+//! One subscription's quarantine: a SQLite file beside the change log.
+//!
+//! Every change to an entry carries the number of the target batch that it belongs to, and is made durable before
+//! that batch commits. [`Quarantine::recover`] undoes what lies above the target's checkpoint, so a crash between
+//! the two commits neither loses an entry nor doubles it.
+
+mod browse;
+mod recover;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use anyhow::Result;
+use foldhash::HashSet;
+use prost::Message;
+use rusqlite::{Connection, Params, params};
+use spillway_proto::row::Row;
+use spillway_proto::token::Token;
+use spillway_proto::v1::{Fault, QuarantineStep, TableName, TableSchema};
+
+pub use browse::Browser;
+
+const FORMAT: u32 = 1;
+const SCHEMA: &str = include_str!("schema.sql");
+
+/// An entry keeps its first step and its latest ones.
+const HISTORY_STEPS: usize = 20;
+
+/// An open entry.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// Absent until it is saved.
+    pub id: Option<i64>,
+    /// The source's newest row.
+    pub row: Vec<u8>,
+    /// A row with the key under which the target holds an older version, if it holds one.
+    pub held: Option<Vec<u8>>,
+    /// The source has deleted the row, and the target refused that.
+    pub deleted: bool,
+    history: History,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct History {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<QuarantineStep>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Closure {
+    Superseded,
+    Deleted,
+    Truncated,
+    Refreshed,
+}
+
+/// The writing end.
+pub struct Quarantine {
+    connection: Connection,
+    batch: u64,
+    /// For each table, the hashes of at least every key that an open entry has or holds. Rows that no entry is
+    /// about, which is nearly all, cost one look here and none in the file.
+    marks: HashMap<TableName, HashSet<i64>>,
+    /// Whether the next write must first set a savepoint, and whether one is set.
+    trial: (bool, bool),
+}
+
+impl Entry {
+    pub fn new(row: Vec<u8>, held: Option<Vec<u8>>) -> Self {
+        Self { id: None, row, held, deleted: false, history: History::default() }
+    }
+}
+
+impl History {
+    fn with(mut self, what: &str, token: String, reason: &str) -> Vec<u8> {
+        if self.steps.len() >= HISTORY_STEPS {
+            self.steps.remove(1);
+        }
+        self.steps.push(QuarantineStep {
+            time: spillway_proto::now(),
+            token,
+            what: what.into(),
+            reason: reason.into(),
+        });
+        self.encode_to_vec()
+    }
+}
+
+impl Closure {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Superseded => "superseded",
+            Self::Deleted => "deleted",
+            Self::Truncated => "truncated",
+            Self::Refreshed => "refreshed",
+        }
+    }
+}
+
+/// The bytes that identify a row: its key's cells, or all of it where there is no key.
+pub fn key_of(schema: &TableSchema, row: Row<'_>) -> Vec<u8> {
+    if schema.key.is_empty() {
+        return row.0.to_vec();
+    }
+    let mut key = Vec::new();
+    row.write_columns(&schema.key, &mut key);
+    key
+}
+
+fn hash(key: &[u8]) -> i64 {
+    xxhash_rust::xxh3::xxh3_64(key) as i64
+}
+
+/// Names with dots in them cannot be told apart when joined by one. No name holds a NUL.
+fn table_key(name: &TableName) -> Vec<u8> {
+    format!("{}\0{}", name.schema, name.table).into_bytes()
+}
+
+fn table_name(key: &[u8]) -> TableName {
+    let key = String::from_utf8_lossy(key);
+    let (schema, table) = key.split_once('\0').unwrap_or_default();
+    TableName::new(schema, table)
+}
+
+fn connect(folder: &Path) -> Result<Connection> {
+    std::fs::create_dir_all(folder)?;
+    crate::sqlite::open(&folder.join("entries.db"), FORMAT, SCHEMA)
+}
+
+impl Quarantine {
+    /// Whether any of the table's rows may have an entry.
+    pub fn has_entries(&self, table: &TableName) -> bool {
+        self.marks.contains_key(table)
+    }
+
+    pub fn open_entries(&self, table: &TableName) -> Result<u64> {
+        let mut statement = self.connection.prepare_cached("SELECT total(open) FROM tables WHERE name = ?")?;
+        Ok(statement.query_row([table_key(table)], |row| row.get::<_, f64>(0))? as u64)
+    }
+
+    /// The newest open entry for a key.
+    pub fn find(&self, schema: &TableSchema, key: &[u8]) -> Result<Option<Entry>> {
+        let sql = "SELECT id, payload, held, deleted, history FROM entries
+                   WHERE state = 'open' AND table_name = ? AND key_hash = ? ORDER BY id DESC";
+        // Equal rows are different rows in a table with no key, so nothing follows one that is deleted.
+        self.search(sql, schema, key, |entry| (!(entry.deleted && schema.key.is_empty())).then_some(&entry.row))
+    }
+
+    /// The open entry whose older row the target holds under a key.
+    pub fn find_holder(&self, schema: &TableSchema, key: &[u8]) -> Result<Option<Entry>> {
+        let sql = "SELECT id, payload, held, deleted, history FROM entries
+                   WHERE state = 'open' AND table_name = ? AND held_hash = ?";
+        self.search(sql, schema, key, |entry| entry.held.as_ref())
+    }
+
+    fn search(
+        &self,
+        sql: &str,
+        schema: &TableSchema,
+        key: &[u8],
+        keyed_by: impl Fn(&Entry) -> Option<&Vec<u8>>,
+    ) -> Result<Option<Entry>> {
+        let hash = hash(key);
+        if !self.marks.get(schema.name()).is_some_and(|marks| marks.contains(&hash)) {
+            return Ok(None);
+        }
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let mut rows = statement.query(params![table_key(schema.name()), hash])?;
+        while let Some(row) = rows.next()? {
+            let history = History::decode(row.get_ref(4)?.as_blob()?)?;
+            let entry = Entry { id: row.get(0)?, row: row.get(1)?, held: row.get(2)?, deleted: row.get(3)?, history };
+            if keyed_by(&entry).is_some_and(|row| key_of(schema, Row(row)) == key) {
+                return Ok(Some(entry));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Opens the entry, or records its newest row and fault.
+    pub fn save(&mut self, schema: &TableSchema, entry: Entry, fault: &Fault) -> Result<()> {
+        let (key, key_hash, held_hash) = self.mark(schema, &entry);
+        let what = if entry.id.is_some() { "changed" } else { "opened" };
+        let history = entry.history.with(what, fault.token.clone(), &fault.reason);
+        self.remember(schema)?;
+        self.write(
+            "INSERT INTO entries (id, table_name, version, state, opened_batch, batch, key, key_hash, payload, held,
+                                  held_hash, deleted, fault, history)
+             VALUES (?1, ?2, ?3, 'open', ?4, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+             ON CONFLICT (id) DO UPDATE SET (batch, key, key_hash, payload, held, held_hash, deleted, fault, history)
+                                          = (?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)",
+            params![
+                entry.id,
+                table_key(schema.name()),
+                schema.version as i64,
+                self.batch as i64,
+                key,
+                key_hash,
+                entry.row,
+                entry.held,
+                held_hash,
+                entry.deleted,
+                fault.encode_to_vec(),
+                history
+            ],
+        )
+    }
+
+    /// Records that the target no longer holds an older version of the entry's row, and what that row is now.
+    pub fn unhold(&mut self, entry: &Entry) -> Result<()> {
+        self.write(
+            "UPDATE entries SET (batch, payload, held, held_hash) = (?, ?, NULL, NULL) WHERE id = ?",
+            params![self.batch as i64, entry.row, entry.id],
+        )
+    }
+
+    pub fn close(&mut self, entry: Entry, closure: Closure, token: Token) -> Result<()> {
+        self.close_id(entry.id, entry.history, closure, token)
+    }
+
+    fn close_id(&mut self, id: Option<i64>, history: History, closure: Closure, token: Token) -> Result<()> {
+        self.write(
+            "UPDATE entries SET (state, batch, history, payload, held, key_hash, held_hash) = (?, ?, ?, NULL, NULL, NULL, NULL)
+             WHERE id = ?",
+            params![closure.name(), self.batch as i64, history.with(closure.name(), token.to_string(), ""), id],
+        )
+    }
+
+    pub fn close_all(&mut self, table: &TableName, closure: Closure, token: Token) -> Result<()> {
+        if !self.has_entries(table) {
+            return Ok(());
+        }
+        let sql = "SELECT id FROM entries WHERE state = 'open' AND table_name = ?";
+        let ids: Vec<i64> = self
+            .connection
+            .prepare_cached(sql)?
+            .query_map([table_key(table)], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        for id in ids {
+            let history: Vec<u8> = self
+                .connection
+                .prepare_cached("SELECT history FROM entries WHERE id = ?")?
+                .query_row([id], |row| row.get(0))?;
+            self.close_id(Some(id), History::decode(&history[..])?, closure, token)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps rows that a load could not write. They become entries when it ends. Call it between batches.
+    pub fn stage(&mut self, schema: &TableSchema, rows: Vec<(Vec<u8>, Fault)>) -> Result<()> {
+        self.remember(schema)?;
+        for (row, fault) in rows {
+            let key = key_of(schema, Row(&row));
+            self.write(
+                "INSERT INTO entries (table_name, version, state, opened_batch, batch, key, key_hash, payload, deleted,
+                                      fault, history)
+                 VALUES (?, ?, 'staged', 0, 0, ?, ?, ?, false, ?, ?)",
+                params![
+                    table_key(schema.name()),
+                    schema.version as i64,
+                    (!schema.key.is_empty()).then_some(&key),
+                    hash(&key),
+                    row,
+                    fault.encode_to_vec(),
+                    History::default().with("opened", fault.token.clone(), &fault.reason)
+                ],
+            )?;
+        }
+        Ok(self.connection.execute_batch("COMMIT")?)
+    }
+
+    /// Forgets what an unfinished load staged. Call it between batches.
+    pub fn unstage(&mut self, table: &TableName) -> Result<()> {
+        let sql = "DELETE FROM entries WHERE state = 'staged' AND table_name = ?";
+        self.connection.prepare_cached(sql)?.execute([table_key(table)])?;
+        Ok(())
+    }
+
+    /// Replaces the table's entries with those that its load staged.
+    pub fn reloaded(&mut self, table: &TableName, token: Token) -> Result<()> {
+        let key = table_key(table);
+        if !self.connection.prepare_cached("SELECT 1 FROM tables WHERE name = ?")?.exists([&key])? {
+            return Ok(());
+        }
+        self.close_all(table, Closure::Refreshed, token)?;
+        self.write(
+            "UPDATE entries SET (state, opened_batch, batch) = ('open', ?1, ?1) WHERE state = 'staged' AND table_name = ?2",
+            params![self.batch as i64, key],
+        )?;
+        self.write("UPDATE tables SET doubt = NULL WHERE name = ?", [&key])?;
+        self.remark(table)
+    }
+
+    /// Begins changes that [`Quarantine::end_trial`] may take back.
+    pub fn begin_trial(&mut self) {
+        self.trial = (true, false);
+    }
+
+    pub fn end_trial(&mut self, keep: bool) -> Result<()> {
+        if std::mem::take(&mut self.trial).1 {
+            self.connection.execute_batch(if keep { "RELEASE trial" } else { "ROLLBACK TO trial; RELEASE trial" })?;
+        }
+        Ok(())
+    }
+
+    /// Makes the batch's changes durable, ahead of the target's commit. Returns whether there were any.
+    pub fn prepare(&mut self) -> Result<bool> {
+        let changed = !self.connection.is_autocommit();
+        if changed {
+            self.write("UPDATE progress SET batch = ?", [self.batch as i64])?;
+            self.connection.execute_batch("COMMIT")?;
+        }
+        Ok(changed)
+    }
+
+    /// The target has committed the batch, so it will never be undone.
+    pub fn settle(&mut self, changed: bool) -> Result<()> {
+        self.batch += 1;
+        if changed {
+            self.connection.execute_batch("DELETE FROM undo WHERE true")?;
+            for (table, marks) in
+                self.marks.iter().map(|(table, marks)| (table.clone(), marks.len())).collect::<Vec<_>>()
+            {
+                // An open entry has at most two marks; the rest are left by closed ones.
+                if marks as u64 > 8 * self.open_entries(&table)? {
+                    self.remark(&table)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn rollback(&mut self) -> Result<()> {
+        self.trial = (false, false);
+        if !self.connection.is_autocommit() {
+            self.connection.execute_batch("ROLLBACK")?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, sql: &str, parameters: impl Params) -> Result<()> {
+        if self.connection.is_autocommit() {
+            self.connection.execute_batch("BEGIN IMMEDIATE")?;
+        }
+        if self.trial == (true, false) {
+            self.connection.execute_batch("SAVEPOINT trial")?;
+            self.trial.1 = true;
+        }
+        self.connection.prepare_cached(sql)?.execute(parameters)?;
+        Ok(())
+    }
+
+    /// Keeps the schema by which the table's payloads are read.
+    fn remember(&mut self, schema: &TableSchema) -> Result<()> {
+        let (table, version) = (table_key(schema.name()), schema.version as i64);
+        let sql = "SELECT 1 FROM schemas WHERE (table_name, version) = (?, ?)";
+        if !self.connection.prepare_cached(sql)?.exists(params![table, version])? {
+            self.write("INSERT OR IGNORE INTO tables (name) VALUES (?)", [&table])?;
+            self.write("INSERT INTO schemas VALUES (?, ?, ?)", params![table, version, schema.encode_to_vec()])?;
+        }
+        Ok(())
+    }
+
+    /// Returns the key as it is kept once the entry closes, its hash, and the held key's hash.
+    fn mark(&mut self, schema: &TableSchema, entry: &Entry) -> (Option<Vec<u8>>, i64, Option<i64>) {
+        let key = key_of(schema, Row(&entry.row));
+        let hashes = (hash(&key), entry.held.as_ref().map(|held| hash(&key_of(schema, Row(held)))));
+        self.marks.entry(schema.name().clone()).or_default().extend([hashes.0].into_iter().chain(hashes.1));
+        ((!schema.key.is_empty()).then_some(key), hashes.0, hashes.1)
+    }
+
+    fn remark(&mut self, table: &TableName) -> Result<()> {
+        let sql = "SELECT key_hash FROM entries WHERE state = 'open' AND table_name = ?1 UNION ALL
+                   SELECT held_hash FROM entries WHERE state = 'open' AND table_name = ?1 AND held_hash IS NOT NULL";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let marks: HashSet<i64> =
+            statement.query_map([table_key(table)], |row| row.get(0))?.collect::<Result<_, _>>()?;
+        match marks.is_empty() {
+            true => self.marks.remove(table),
+            false => self.marks.insert(table.clone(), marks),
+        };
+        Ok(())
+    }
+}

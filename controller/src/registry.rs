@@ -1,0 +1,235 @@
+//! The sources and subscriptions that exist, kept in step with the stored configuration.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use spillway_proto::v1::{Configuration, Difference, DropSourceResponse, Endpoint, GetStatusResponse};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use crate::configuration::{self, choices};
+use crate::data_folder::{self, DataFolder};
+use crate::source::Source;
+use crate::store::Store;
+use crate::subscription::{Spec, Subscription};
+use crate::{internal, lock};
+
+const TRIM_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Registry {
+    pub hosted: watch::Sender<BTreeMap<String, Endpoint>>,
+    folder: DataFolder,
+    store: Arc<Store>,
+    /// One change of configuration at a time. Reading never waits for it.
+    changing: tokio::sync::Mutex<()>,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct Members {
+    configuration: Configuration,
+    sources: BTreeMap<String, Arc<Source>>,
+    subscriptions: BTreeMap<String, Arc<Subscription>>,
+    /// Each subscription's task, while the controller serves.
+    tasks: Option<BTreeMap<String, AbortOnDropHandle<()>>>,
+}
+
+impl Registry {
+    pub fn open(folder: DataFolder) -> Result<Self> {
+        let store = Arc::new(Store::open(&folder.store())?);
+        let registry =
+            Self { hosted: watch::Sender::default(), folder, store, changing: ().into(), members: Mutex::default() };
+        registry.realise(registry.store.configuration()?)?;
+        Ok(registry)
+    }
+
+    pub fn configuration(&self) -> Configuration {
+        lock(&self.members).configuration.clone()
+    }
+
+    pub fn source(&self, name: &str) -> Result<Arc<Source>, Status> {
+        find("source", name, &lock(&self.members).sources)
+    }
+
+    pub fn subscription(&self, name: &str) -> Result<Arc<Subscription>, Status> {
+        find("subscription", name, &lock(&self.members).subscriptions)
+    }
+
+    pub fn status(&self) -> GetStatusResponse {
+        let (sources, subscriptions) = {
+            let members = lock(&self.members);
+            (members.sources.clone(), members.subscriptions.clone())
+        };
+        GetStatusResponse {
+            subscriptions: subscriptions.values().map(|subscription| subscription.status()).collect(),
+            sources: sources.values().map(|source| source.status()).collect(),
+        }
+    }
+
+    /// Runs the subscriptions and trims the logs. It ends only by being dropped; call [`Registry::halt`] then.
+    pub async fn run(&self) {
+        lock(&self.members).tasks = Some(BTreeMap::new());
+        lock(&self.members).supervise();
+        loop {
+            tokio::time::sleep(TRIM_EVERY).await;
+            let sources = lock(&self.members).sources.clone();
+            for (name, source) in sources {
+                if let Err(error) = block_in_place(|| source.trim()) {
+                    tracing::warn!("source {name}: the change log cannot be trimmed: {error:#}");
+                }
+            }
+        }
+    }
+
+    pub async fn halt(&self) {
+        let tasks = lock(&self.members).tasks.take().unwrap_or_default();
+        tasks.values().for_each(AbortOnDropHandle::abort);
+        futures_util::future::join_all(tasks.into_values()).await;
+        lock(&self.members).subscriptions.values().for_each(|subscription| subscription.save_standing());
+    }
+
+    pub async fn apply(&self, declared: Configuration, prune: bool, dry_run: bool) -> Result<Vec<Difference>, Status> {
+        let _changing = self.changing.lock().await;
+        let (merged, differences) =
+            configuration::merge(&self.configuration(), declared, prune).map_err(Status::invalid_argument)?;
+        if !dry_run {
+            let outcome = self.change_to(merged).await.map_err(internal)?;
+            outcome.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        Ok(differences)
+    }
+
+    /// Returns what could not be cleaned up.
+    pub async fn drop_subscription(&self, name: &str) -> Result<Vec<String>, Status> {
+        let _changing = self.changing.lock().await;
+        self.subscription(name)?;
+        let mut configuration = self.configuration();
+        configuration.subscriptions.remove(name);
+        Ok(self.change_to(configuration).await.map_err(internal)?.warnings)
+    }
+
+    pub async fn drop_source(&self, name: &str) -> Result<DropSourceResponse, Status> {
+        let _changing = self.changing.lock().await;
+        self.source(name)?;
+        let mut configuration = self.configuration();
+        configuration.sources.remove(name);
+        configuration.subscriptions.retain(|_, subscription| subscription.source != name);
+        self.change_to(configuration).await.map_err(internal)
+    }
+
+    /// What lives in the databases goes first, then the store's record, then the files: after a crash anywhere in
+    /// between, the same command finishes the job.
+    async fn change_to(&self, configuration: Configuration) -> Result<DropSourceResponse> {
+        let (sources, subscriptions) = {
+            let members = lock(&self.members);
+            (
+                absent(&members.sources, &configuration.sources),
+                absent(&members.subscriptions, &configuration.subscriptions),
+            )
+        };
+        let mut outcome = DropSourceResponse::default();
+        for subscription in &subscriptions {
+            let name = &subscription.name;
+            subscription.stop().await?;
+            if let Err(problem) = subscription.leave_target().await {
+                outcome.warnings.push(format!("subscription `{name}` left its checkpoint in the target: {problem}"));
+            }
+            subscription.source.need(name, None);
+            outcome.removed.push(format!("subscription {name}"));
+        }
+        for source in sources.iter().filter(|source| source.head().generation > 0) {
+            match source.release().await {
+                Ok(removed) => outcome.removed.extend(removed),
+                Err(problem) => outcome.warnings.push(format!(
+                    "the replication slot of source `{name}` is still there and keeps the database's log, as {}. \
+                     Drop it with `spillway source drop {name} --source URL --installation {}`",
+                    problem.message,
+                    self.store.installation(),
+                    name = source.name
+                )),
+            }
+        }
+        block_in_place(|| {
+            self.clear_folders(&configuration)?;
+            if configuration != self.configuration() {
+                self.store.set_configuration(&configuration).context("the store cannot be written")?;
+            }
+            self.realise(configuration)?;
+            sources.iter().try_for_each(|source| data_folder::remove(&self.folder.log(&source.name)))?;
+            subscriptions.iter().try_for_each(|gone| data_folder::remove(&self.folder.quarantine(&gone.name)))
+        })?;
+        Ok(outcome)
+    }
+
+    /// What is declared anew must not inherit files that an unfinished drop left behind.
+    fn clear_folders(&self, configuration: &Configuration) -> Result<()> {
+        let known = self.configuration();
+        for name in configuration.sources.keys().filter(|name| !known.sources.contains_key(*name)) {
+            data_folder::remove(&self.folder.log(name))?;
+        }
+        for name in configuration.subscriptions.keys().filter(|name| !known.subscriptions.contains_key(*name)) {
+            data_folder::remove(&self.folder.quarantine(name))?;
+        }
+        Ok(())
+    }
+
+    fn realise(&self, configuration: Configuration) -> Result<()> {
+        let mut members = lock(&self.members);
+        members.sources.retain(|name, _| configuration.sources.contains_key(name));
+        members.subscriptions.retain(|name, _| configuration.subscriptions.contains_key(name));
+        for (name, config) in &configuration.sources {
+            if !members.sources.contains_key(name) {
+                let source = Source::open(name, &self.folder.log(name), self.store.installation())?;
+                members.sources.insert(name.clone(), Arc::new(source));
+            }
+            let readers = configuration.subscriptions.values().filter(|subscription| subscription.source == *name);
+            let patterns: BTreeSet<_> =
+                readers.flat_map(configuration::patterns).chain(config.tables.clone()).collect();
+            members.sources[name].configure(config, patterns.into_iter().collect())?;
+        }
+        for (name, config) in &configuration.subscriptions {
+            let endpoint = configuration.targets.get(&config.target).and_then(|target| target.endpoint.clone());
+            let (source, endpoint) = members.sources.get(&config.source).cloned().zip(endpoint).with_context(|| {
+                format!("the stored subscription `{name}` names a source or target that is not stored")
+            })?;
+            let spec = Spec { target: config.target.clone(), endpoint, patterns: configuration::patterns(config) };
+            match members.subscriptions.get(name) {
+                Some(subscription) => subscription.configure(spec),
+                None => {
+                    let subscription =
+                        Subscription::open(name, spec, source, self.store.clone(), self.folder.quarantine(name))?;
+                    members.subscriptions.insert(name.clone(), Arc::new(subscription));
+                }
+            }
+        }
+        let hosted =
+            configuration.sources.iter().filter_map(|(name, source)| Some((name.clone(), source.endpoint.clone()?)));
+        self.hosted.send_replace(hosted.filter(|(_, endpoint)| !endpoint.url.is_empty()).collect());
+        members.configuration = configuration;
+        members.supervise();
+        Ok(())
+    }
+}
+
+impl Members {
+    fn supervise(&mut self) {
+        let Some(tasks) = &mut self.tasks else { return };
+        tasks.retain(|name, _| self.subscriptions.contains_key(name));
+        for (name, subscription) in &self.subscriptions {
+            let start = || AbortOnDropHandle::new(tokio::spawn(subscription.clone().supervise()));
+            tasks.entry(name.clone()).or_insert_with(start);
+        }
+    }
+}
+
+fn find<T>(kind: &str, name: &str, known: &BTreeMap<String, Arc<T>>) -> Result<Arc<T>, Status> {
+    known.get(name).cloned().ok_or_else(|| Status::not_found(format!("there is no {kind} `{name}`{}", choices(known))))
+}
+
+fn absent<T, U>(members: &BTreeMap<String, Arc<T>>, from: &BTreeMap<String, U>) -> Vec<Arc<T>> {
+    members.iter().filter(|(name, _)| !from.contains_key(*name)).map(|(_, member)| member.clone()).collect()
+}

@@ -1,0 +1,212 @@
+//! One agent's call: assigning it, and appending what it sends to the change log.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::{FutureExt, StreamExt};
+use spillway_proto::token::{Ordinal, Position};
+use spillway_proto::v1::attach_request::Message as FromAgent;
+use spillway_proto::v1::attach_response::Message as ToAgent;
+use spillway_proto::v1::{self, Acknowledge, Assignment, AttachRequest, AttachResponse, Block, Mode, Problem};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::block_in_place;
+use tonic::{Status, Streaming};
+
+use super::{Catalog, Link, Plan, Request, Source};
+use crate::lock;
+
+/// Blocks that have already arrived share one flush, up to this many bytes.
+const FLUSH_BYTES: usize = 4 << 20;
+
+type Outbound = mpsc::Sender<Result<AttachResponse, Status>>;
+
+struct Attached {
+    source: Arc<Source>,
+    plan: watch::Receiver<Plan>,
+    assignment: Assignment,
+    generation: u32,
+    outbound: Outbound,
+    barriers: HashMap<u64, oneshot::Sender<Position>>,
+}
+
+impl Source {
+    /// Takes an agent on, unless one is attached. Returns what is to be sent to it.
+    pub fn attach(
+        self: Arc<Self>,
+        inbound: Streaming<AttachRequest>,
+    ) -> Result<mpsc::Receiver<Result<AttachResponse, Status>>, Status> {
+        let (requests, requested) = mpsc::channel(16);
+        let mut taken = None;
+        self.view.send_if_modified(|view| {
+            if view.requests.is_none() {
+                (view.requests, view.link, view.catalog) = (Some(requests), Link::Connecting, None);
+                // Read under the lock that `begin_history` takes, so that a later history reassigns this agent.
+                taken = Some((self.plan.subscribe(), self.log.head().borrow().clone()));
+            }
+            taken.is_some()
+        });
+        let Some((mut plan, head)) = taken else {
+            return Err(Status::already_exists(format!("source `{}` already has an agent", self.name)));
+        };
+        let Plan { patterns, publication, hold, release } = plan.borrow_and_update().clone();
+        let mode = match head.position.generation {
+            _ if release => Mode::Release,
+            0 => Mode::Describe,
+            _ if hold => Mode::Describe,
+            _ => Mode::Mine,
+        };
+        let installation = self.installation.clone();
+        let assignment =
+            Assignment { mode: mode.into(), installation, tables: patterns, publication, resume: head.resume };
+        let (outbound, sent) = mpsc::channel(16);
+        let generation = head.position.generation;
+        let attached = Attached { source: self, plan, assignment, generation, outbound, barriers: HashMap::new() };
+        tokio::spawn(attached.run(inbound, requested));
+        Ok(sent)
+    }
+}
+
+impl Attached {
+    async fn run(mut self, inbound: Streaming<AttachRequest>, requests: mpsc::Receiver<Request>) {
+        let Err(end) = self.serve(inbound, requests).await;
+        if let Err(error) = block_in_place(|| self.source.log.discard_open()) {
+            self.report(Problem::new(error.to_string()));
+        }
+        self.source.view.send_modify(|view| {
+            view.requests = None;
+            if !matches!(view.link, Link::Released(_)) {
+                view.link = Link::Detached;
+            }
+        });
+        drop(self.outbound.send(Err(end)).await);
+    }
+
+    async fn serve(
+        &mut self,
+        inbound: Streaming<AttachRequest>,
+        mut requests: mpsc::Receiver<Request>,
+    ) -> Result<std::convert::Infallible, Status> {
+        let mut inbound = inbound.fuse();
+        self.send(ToAgent::Assignment(self.assignment.clone())).await?;
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.plan.changed() => return Err(Status::aborted("the source has a new assignment")),
+                Some(request) = requests.recv() => match request {
+                    Request::Barrier(id, reply) => {
+                        self.barriers.insert(id, reply);
+                        self.send(ToAgent::PlaceBarrier(v1::PlaceBarrier { id })).await?;
+                    }
+                    Request::Snapshot(snapshot) => self.send(ToAgent::ReadSnapshot(snapshot)).await?,
+                },
+                first = inbound.next() => {
+                    let (mut blocks, mut bytes, mut next) = (Vec::new(), 0, Some(first));
+                    while let Some(Some(Ok(AttachRequest { message: Some(FromAgent::Block(block)) }))) = &mut next {
+                        bytes += block.records.len();
+                        blocks.push(std::mem::take(block));
+                        next = if bytes < FLUSH_BYTES { inbound.next().now_or_never() } else { None };
+                    }
+                    self.append(blocks).await?;
+                    if let Some(next) = next {
+                        let request = next.ok_or_else(|| Status::cancelled("the agent ended the call"))??;
+                        request.message.map_or(Ok(()), |message| self.observe(message))?;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn send(&self, message: ToAgent) -> Result<(), Status> {
+        let sent = self.outbound.send(Ok(AttachResponse { message: Some(message) })).await;
+        sent.map_err(|_| Status::cancelled("the agent went away"))
+    }
+
+    async fn append(&self, blocks: Vec<Block>) -> Result<(), Status> {
+        if blocks.is_empty() {
+            return Ok(());
+        }
+        let source = &self.source;
+        let appended = block_in_place(|| -> anyhow::Result<_> {
+            let durable = source.log.append(&blocks)?;
+            let bytes = source.log.head().borrow().bytes;
+            // Only between transactions: one that has begun may pass the limit.
+            if durable.is_some() && bytes >= lock(&source.limits).1 {
+                source.trim()?;
+            }
+            Ok(durable)
+        });
+        match appended {
+            Ok(None) => Ok(()),
+            Ok(Some(durable)) => {
+                let through = durable.get().commit.as_bytes().to_vec().into();
+                self.send(ToAgent::Acknowledge(Acknowledge { through })).await
+            }
+            Err(error) => {
+                let message = format!("the change log cannot be written: {error:#}");
+                self.report(Problem::new(&message));
+                Err(Status::unavailable(message))
+            }
+        }
+    }
+
+    fn observe(&mut self, message: FromAgent) -> Result<(), Status> {
+        match message {
+            FromAgent::Catalog(catalog) => {
+                let as_of = (!catalog.as_of.is_empty()).then(|| self.position(&catalog.as_of)).transpose()?;
+                let tables: Vec<_> = catalog.tables.into_iter().map(Arc::new).collect();
+                let by_name = tables.iter().map(|table| table.schema().name().clone()).zip(0..).collect();
+                let catalog = Catalog { patterns: self.assignment.tables.clone(), tables, by_name, as_of };
+                let describing = self.assignment.mode() == Mode::Describe;
+                self.update(|view| {
+                    view.catalog = Some(Arc::new(catalog));
+                    if describing && view.link == Link::Connecting {
+                        (view.link, view.problem) = (Link::Describing, None);
+                    }
+                });
+            }
+            FromAgent::Mining(mining) => {
+                self.update(|view| (view.link, view.problem, view.holds) = (Link::Mining, None, mining.holds));
+            }
+            FromAgent::Broken(fault) => {
+                let head = self.source.head();
+                self.update(|view| (view.link, view.problem) = (Link::Broken(Box::new(fault.at(head))), None));
+            }
+            FromAgent::Released(released) => self.update(|view| view.link = Link::Released(released.removed)),
+            FromAgent::BarrierPlaced(placed) => {
+                let position = self.position(&placed.position)?;
+                if let Some(reply) = self.barriers.remove(&placed.id) {
+                    let _ = reply.send(position);
+                }
+            }
+            // The agent logs its own problems.
+            FromAgent::Problem(problem) | FromAgent::Notice(problem) => {
+                self.update(|view| view.problem = Some(problem))
+            }
+            FromAgent::Hello(_) | FromAgent::Block(_) => return Err(Status::invalid_argument("a second hello")),
+        }
+        Ok(())
+    }
+
+    /// Changes the view, unless this assignment has been replaced in the meantime.
+    fn update(&self, change: impl FnOnce(&mut super::View)) {
+        self.source.view.send_modify(|view| {
+            if !self.plan.has_changed().unwrap_or(true) {
+                change(view);
+            }
+        });
+    }
+
+    fn report(&self, problem: Problem) {
+        self.source.view.send_modify(|view| {
+            if view.problem.as_ref() != Some(&problem) {
+                tracing::warn!("source {}: {problem}", self.source.name);
+            }
+            view.problem = Some(problem);
+        });
+    }
+
+    fn position(&self, commit: &[u8]) -> Result<Position, Status> {
+        let commit = Ordinal::new(commit).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok(Position { generation: self.generation, commit })
+    }
+}

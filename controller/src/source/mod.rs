@@ -1,0 +1,314 @@
+//! One source as the controller sees it: its change log, what its agent reports, and what is asked of that agent.
+
+mod link;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use spillway_changelog::ChangeLog;
+use spillway_proto::token::Position;
+use spillway_proto::v1::{
+    CatalogTable, Fault, Problem, ReadSnapshot, SnapshotTable, SourceConfig, SourceStatus, TableName, UploadRequest,
+};
+use tokio::sync::{mpsc, oneshot, watch};
+use tonic::Streaming;
+
+use crate::lock;
+
+const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_MAX_BYTES: u64 = 10 << 30;
+
+pub struct Source {
+    pub name: String,
+    pub log: Arc<ChangeLog>,
+    installation: String,
+    /// What is intended. The agent is assigned afresh whenever it changes.
+    plan: watch::Sender<Plan>,
+    /// What was observed.
+    view: watch::Sender<View>,
+    limits: Mutex<(Duration, u64)>,
+    /// For each subscription, the position after which it still needs the log.
+    needs: Mutex<BTreeMap<String, Position>>,
+    uploads: Mutex<HashMap<u64, oneshot::Sender<Upload>>>,
+    next_request: AtomicU64,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Plan {
+    patterns: Vec<String>,
+    publication: String,
+    /// The log is full, so the source keeps its own for now.
+    hold: bool,
+    release: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct View {
+    pub link: Link,
+    /// As the present assignment last reported it.
+    pub catalog: Option<Arc<Catalog>>,
+    problem: Option<Problem>,
+    holds: String,
+    /// Present for as long as an agent is attached.
+    requests: Option<mpsc::Sender<Request>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub enum Link {
+    #[default]
+    Detached,
+    Connecting,
+    Describing,
+    Mining,
+    /// The source's history does not go on from the end of the change log.
+    Broken(Box<Fault>),
+    Released(Vec<String>),
+}
+
+pub struct Catalog {
+    /// The patterns that were looked for.
+    pub patterns: Vec<String>,
+    /// Parents come before the tables that inherit from them.
+    pub tables: Vec<Arc<CatalogTable>>,
+    by_name: HashMap<TableName, usize>,
+    /// A position after the catalogue was read. Absent unless the log is being mined.
+    pub as_of: Option<Position>,
+}
+
+/// A snapshot's rows on their way in. Dropping it ends the agent's call.
+pub struct Upload {
+    pub messages: Streaming<UploadRequest>,
+    pub _ended: oneshot::Sender<()>,
+}
+
+enum Request {
+    Barrier(u64, oneshot::Sender<Position>),
+    Snapshot(ReadSnapshot),
+}
+
+impl Catalog {
+    pub fn get(&self, name: &TableName) -> Option<&Arc<CatalogTable>> {
+        self.by_name.get(name).map(|&index| &self.tables[index])
+    }
+}
+
+impl Source {
+    pub fn open(name: &str, folder: &Path, installation: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            log: ChangeLog::open(folder).with_context(|| format!("cannot open the change log of source `{name}`"))?,
+            installation: installation.into(),
+            plan: watch::Sender::default(),
+            view: watch::Sender::default(),
+            limits: Mutex::new((DEFAULT_RETENTION, DEFAULT_MAX_BYTES)),
+            needs: Mutex::default(),
+            uploads: Mutex::default(),
+            // An upload asked for by an earlier process must not pass for one of ours.
+            next_request: AtomicU64::new(spillway_proto::now() as u64),
+        })
+    }
+
+    /// `patterns` are the source's own and its subscriptions'.
+    pub fn configure(&self, config: &SourceConfig, patterns: Vec<String>) -> Result<()> {
+        let retention = config.retention_seconds.map_or(DEFAULT_RETENTION, Duration::from_secs);
+        *lock(&self.limits) = (retention, config.max_size_bytes.unwrap_or(DEFAULT_MAX_BYTES));
+        self.replan(|plan| (plan.patterns, plan.publication) = (patterns, config.publication.clone()));
+        if !config.tables.is_empty() && self.head().generation == 0 {
+            self.begin_history()?;
+        }
+        Ok(())
+    }
+
+    pub fn view(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    pub fn head(&self) -> Position {
+        self.log.head().borrow().position
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.plan.borrow().hold
+    }
+
+    /// Starts capturing from the source's present, unless a history is under way. Whoever reads the old history to
+    /// its end finds the fault that broke it.
+    pub fn begin_history(&self) -> Result<()> {
+        let mut begun = Ok(());
+        self.view.send_if_modified(|view| {
+            let gap = match &view.link {
+                Link::Broken(fault) => Some((**fault).clone()),
+                _ if self.head().generation == 0 => None,
+                _ => return false,
+            };
+            begun = self.log.begin_generation(gap).map(|_| self.reassign(view));
+            true
+        });
+        Ok(begun?)
+    }
+
+    /// Has the agent look again at a source that it found broken: the right database may be back.
+    pub fn recheck(&self) {
+        self.view.send_if_modified(|view| {
+            let broken = matches!(view.link, Link::Broken(_));
+            if broken {
+                self.reassign(view);
+            }
+            broken
+        });
+    }
+
+    fn reassign(&self, view: &mut View) {
+        (view.link, view.catalog) = (Link::Detached, None);
+        self.plan.send_modify(|_| {});
+    }
+
+    fn replan(&self, change: impl FnOnce(&mut Plan)) -> bool {
+        self.plan.send_if_modified(|plan| {
+            let before = plan.clone();
+            change(plan);
+            *plan != before
+        })
+    }
+
+    /// A position at or past all that the source has committed, once the catalogue is as fresh. Waits out outages.
+    pub async fn barrier(&self) -> Position {
+        loop {
+            let (reply, placed) = oneshot::channel();
+            self.ask(Request::Barrier(self.request_id(), reply)).await;
+            if let Ok(position) = placed.await {
+                return position;
+            }
+        }
+    }
+
+    /// Asks for a snapshot. `None` if the agent went away first.
+    pub async fn snapshot(&self, tables: Vec<SnapshotTable>) -> Option<Upload> {
+        let (id, (sender, upload)) = (self.request_id(), oneshot::channel());
+        {
+            let mut uploads = lock(&self.uploads);
+            uploads.retain(|_, waiting| !waiting.is_closed());
+            uploads.insert(id, sender);
+        }
+        let link = self.ask(Request::Snapshot(ReadSnapshot { id, tables })).await;
+        tokio::select! {
+            upload = upload => upload.ok(),
+            () = link.closed() => None,
+            () = tokio::time::sleep(Duration::from_secs(30)) => None,
+        }
+    }
+
+    /// Hands an agent's upload to whoever asked for it, if they still wait.
+    pub fn deliver(&self, id: u64, upload: Upload) {
+        if let Some(waiting) = lock(&self.uploads).remove(&id) {
+            drop(waiting.send(upload));
+        }
+    }
+
+    /// Waits for an agent that is mining. Returns a channel that closes when that agent goes.
+    async fn ask(&self, request: Request) -> mpsc::Sender<Request> {
+        let mut view = self.view();
+        loop {
+            let link = {
+                let view = view.borrow_and_update();
+                view.requests.clone().filter(|link| view.link == Link::Mining && !link.is_closed())
+            };
+            if let Some(link) = link {
+                // A request that is lost is dropped with its reply channel, which tells the caller.
+                drop(link.send(request).await);
+                return link;
+            }
+            drop(view.changed().await);
+        }
+    }
+
+    fn request_id(&self) -> u64 {
+        self.next_request.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Has the agent remove what Spillway keeps in the source, and returns that in words.
+    pub async fn release(&self) -> Result<Vec<String>, Problem> {
+        self.replan(|plan| plan.release = true);
+        let mut view = self.view();
+        let released = view.wait_for(|view| matches!(view.link, Link::Released(_)));
+        drop(tokio::time::timeout(Duration::from_secs(10), released).await);
+        match &self.view.borrow().link {
+            Link::Released(removed) => return Ok(removed.clone()),
+            _ => {}
+        }
+        Err(self.problem().unwrap_or_else(|| Problem::new("its agent did not answer")))
+    }
+
+    /// Says where a subscription needs the log from, if it does.
+    pub fn need(&self, subscription: &str, after: Option<Position>) {
+        let mut needs = lock(&self.needs);
+        match after {
+            Some(position) => needs.insert(subscription.into(), position),
+            None => needs.remove(subscription),
+        };
+    }
+
+    /// Removes what is past its retention, and holds the source while the log is full of what tables need.
+    pub fn trim(&self) -> Result<()> {
+        let (retention, max_bytes) = *lock(&self.limits);
+        let before = spillway_proto::now().saturating_sub(retention.as_micros().try_into().unwrap_or(i64::MAX));
+        let needed = lock(&self.needs).values().min().copied();
+        let full = self.log.trim(needed, before, max_bytes)?;
+        match self.replan(|plan| plan.hold = full) {
+            true if full => tracing::warn!("source {}: {}", self.name, log_full()),
+            true => tracing::info!("source {}: the change log has room again", self.name),
+            false => {}
+        }
+        Ok(())
+    }
+
+    /// Why changes are not arriving, if they are not.
+    pub fn problem(&self) -> Option<Problem> {
+        if self.is_holding() {
+            return Some(log_full());
+        }
+        let view = self.view.borrow();
+        view.problem.clone().or_else(|| {
+            (view.link == Link::Detached).then(|| {
+                Problem::new(format!("no agent is connected for source `{}`", self.name))
+                    .with_fix(format!("start `spillway-agent --source {}=URL` if it is not running", self.name))
+            })
+        })
+    }
+
+    pub fn status(&self) -> SourceStatus {
+        let (problem, holding) = (self.problem(), self.is_holding());
+        let head = self.log.head().borrow().clone();
+        let view = self.view.borrow();
+        let (state, fault) = match &view.link {
+            Link::Broken(fault) => ("broken", Some((**fault).clone())),
+            _ if holding => ("holding", None),
+            Link::Detached => ("waiting", None),
+            Link::Connecting => ("connecting", None),
+            Link::Describing | Link::Released(_) => ("idle", None),
+            Link::Mining => ("mining", None),
+        };
+        let holds = match view.holds.as_str() {
+            "" if !head.resume.is_empty() && fault.is_none() => "a replication slot",
+            holds => holds,
+        };
+        SourceStatus {
+            name: self.name.clone(),
+            state: state.into(),
+            problem,
+            token: if head.resume.is_empty() { String::new() } else { head.position.to_string() },
+            log_bytes: head.bytes,
+            holds: holds.into(),
+            fault,
+        }
+    }
+}
+
+fn log_full() -> Problem {
+    Problem::new("the change log is full, so the source is keeping its own log")
+        .with_fix("start or drop the subscription that is behind, or raise the source's max_size")
+}

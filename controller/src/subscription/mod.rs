@@ -1,0 +1,298 @@
+//! A subscription: a set of one source's tables, kept current in one target.
+//!
+//! This file is its lasting handle. The work is done by a [`session::Session`], which lives from one outage or stop
+//! to the next and may be dropped at any await: all that it knows is recovered from the target's checkpoint.
+
+mod batch;
+mod cursors;
+mod feed;
+mod load;
+mod narrow;
+mod pipeline;
+mod session;
+mod status;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use spillway_proto::token::Position;
+use spillway_proto::v1::{Endpoint, Problem, TableName};
+use spillway_support::backoff::Backoff;
+use spillway_target::{Error as TargetError, Owner, Progress, TableCheckpoint};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::task::block_in_place;
+
+use crate::lifecycle::{Effect, Event, Phase, Run, State};
+use crate::quarantine::Browser;
+use crate::source::Source;
+use crate::store::Store;
+use crate::{lock, targets};
+
+/// A single controller is always the owner. A takeover in a cluster is what raises it.
+const EPOCH: u64 = 1;
+
+/// A table with more open quarantine entries than this is parked.
+const QUARANTINE_LIMIT: u64 = 100_000;
+
+pub struct Subscription {
+    pub name: String,
+    pub source: Arc<Source>,
+    pub browser: Mutex<Browser>,
+    store: Arc<Store>,
+    folder: PathBuf,
+    spec: watch::Sender<Spec>,
+    state: Mutex<State>,
+    running: watch::Sender<bool>,
+    /// Tells the session that an operator changed the state.
+    poke: Notify,
+    /// Held for as long as a session lives.
+    waiters: tokio::sync::Mutex<mpsc::Receiver<Waiter>>,
+    new_waiter: mpsc::Sender<Waiter>,
+    standing: Mutex<Standing>,
+    loads: Mutex<BTreeMap<TableName, Weak<load::Job>>>,
+    problem: Mutex<Option<Problem>>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Spec {
+    pub target: String,
+    pub endpoint: Endpoint,
+    pub patterns: Vec<String>,
+}
+
+/// A copy of the target's checkpoint, for `status` and for trimming the log while the target is out of reach.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
+    progress: Progress,
+    /// The earliest cursor that the target holds durably.
+    need: Position,
+    #[serde(with = "pairs")]
+    tables: BTreeMap<TableName, TableCheckpoint>,
+}
+
+/// Answered once everything up to the position is applied or diverted.
+type Waiter = (Position, oneshot::Sender<()>);
+
+/// Ends a session whose own event stopped the subscription.
+#[derive(Debug, thiserror::Error)]
+#[error("the subscription stopped")]
+struct Stopped;
+
+impl Subscription {
+    pub fn open(name: &str, spec: Spec, source: Arc<Source>, store: Arc<Store>, folder: PathBuf) -> Result<Self> {
+        let (state, standing) = store.subscription(name)?;
+        let (new_waiter, waiters) = mpsc::channel(64);
+        let subscription = Self {
+            name: name.into(),
+            source,
+            browser: Mutex::new(Browser::open(&folder)?),
+            store,
+            folder,
+            spec: watch::Sender::new(spec),
+            running: watch::Sender::new(state.is_running()),
+            state: Mutex::new(state),
+            poke: Notify::new(),
+            waiters: waiters.into(),
+            new_waiter,
+            standing: Mutex::new(standing),
+            loads: Mutex::default(),
+            problem: Mutex::default(),
+        };
+        subscription.hold_log();
+        Ok(subscription)
+    }
+
+    pub fn configure(&self, spec: Spec) {
+        self.spec.send_if_modified(|now| std::mem::replace(now, spec) != *now);
+    }
+
+    pub fn is_running(&self) -> bool {
+        *self.running.borrow()
+    }
+
+    pub fn tables(&self) -> Vec<TableName> {
+        lock(&self.state).tables.keys().cloned().collect()
+    }
+
+    /// Runs sessions for as long as the subscription is meant to run. It ends only by being dropped.
+    pub async fn supervise(self: Arc<Self>) {
+        let (mut spec, mut running) = (self.spec.subscribe(), self.running.subscribe());
+        let (mut backoff, mut careful) = (Backoff::default(), false);
+        loop {
+            drop(running.wait_for(|running| *running).await);
+            let mut waiters = self.waiters.lock().await;
+            let current = spec.borrow_and_update().clone();
+            let error = tokio::select! {
+                biased;
+                _ = running.changed() => None,
+                _ = spec.changed() => None,
+                Err(error) = session::run(&self, current, careful, &mut waiters, &mut backoff) => Some(error),
+            };
+            self.save_standing();
+            self.hold_log();
+            drop(waiters);
+            // A deferred constraint refuses a batch only at its commit. The next session looks for the row.
+            let refused =
+                matches!(error.as_ref().and_then(|error| error.downcast_ref()), Some(TargetError::Refused(_)));
+            let was_careful = std::mem::replace(&mut careful, refused);
+            match error.filter(|error| !error.is::<Stopped>()) {
+                None => drop(lock(&self.problem).take()),
+                Some(_) if refused && !was_careful => {}
+                Some(error) => {
+                    self.report(Some(problem_of(error)));
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
+            }
+        }
+    }
+
+    pub fn start(&self) -> Result<()> {
+        self.source.recheck();
+        self.handle([Event::Start]).map(drop)
+    }
+
+    /// Returns once no session is left.
+    pub async fn stop(&self) -> Result<()> {
+        self.handle([Event::Stop])?;
+        let mut running = self.running.subscribe();
+        tokio::select! {
+            _ = self.waiters.lock() => {}
+            _ = running.wait_for(|running| *running) => {}
+        }
+        Ok(())
+    }
+
+    pub fn refresh(&self, tables: &[TableName]) -> Result<()> {
+        let load = new_load();
+        self.handle(tables.iter().map(|table| Event::RefreshRequested { table: table.clone(), load }))?;
+        self.poke.notify_one();
+        Ok(())
+    }
+
+    /// Returns true once all that the source has committed is applied or diverted, or false when it is stopped.
+    pub async fn wait(&self) -> bool {
+        let caught_up = async {
+            let position = self.source.barrier().await;
+            loop {
+                let (answer, answered) = oneshot::channel();
+                if self.new_waiter.send((position, answer)).await.is_ok() && answered.await.is_ok() {
+                    return;
+                }
+            }
+        };
+        let mut running = self.running.subscribe();
+        tokio::select! {
+            biased;
+            _ = running.wait_for(|running| !running) => false,
+            () = caught_up => true,
+        }
+    }
+
+    /// Removes the checkpoint and the claims from the target. The subscription must be stopped.
+    pub async fn leave_target(&self) -> Result<(), Problem> {
+        let endpoint = self.spec.borrow().endpoint.clone();
+        let leave = async { targets::open(&endpoint, &self.owner()).await?.forget().await };
+        leave.await.map_err(|error| problem_of(error.into()))
+    }
+
+    fn owner(&self) -> Owner {
+        Owner { installation: self.store.installation().into(), subscription: self.name.clone(), epoch: EPOCH }
+    }
+
+    /// Steps the life cycle. What it changes is durable before anything acts on it.
+    fn handle(&self, events: impl IntoIterator<Item = Event>) -> Result<Vec<Effect>> {
+        let mut state = lock(&self.state);
+        let mut effects = Vec::new();
+        for event in events {
+            if let Some(effect) = state.step(event) {
+                state.apply(effect.clone());
+                effects.push(effect);
+            }
+        }
+        if effects.is_empty() {
+            return Ok(effects);
+        }
+        if let Err(error) = block_in_place(|| self.store.record(&self.name, &effects)) {
+            *state = self.store.subscription(&self.name)?.0;
+            return Err(error.context("the store cannot be written"));
+        }
+        effects.iter().for_each(|effect| self.announce(effect));
+        self.running.send_if_modified(|running| std::mem::replace(running, state.is_running()) != *running);
+        Ok(effects)
+    }
+
+    fn announce(&self, effect: &Effect) {
+        let name = &self.name;
+        match effect {
+            Effect::Run(Run::Running) => tracing::info!("{name}: started"),
+            Effect::Run(Run::Stopped(None)) => tracing::info!("{name}: stopped"),
+            Effect::Run(Run::Stopped(Some(fault))) => tracing::warn!("{name}: stopped by {}", self.stopped_by(fault)),
+            Effect::Table(table, state) => match state.as_ref().map(|state| &state.phase) {
+                None => tracing::info!("{name}: {table} is no longer replicated"),
+                Some(Phase::Mirroring) => tracing::info!("{name}: {table} is mirroring"),
+                Some(Phase::Parked { fault, awaits_load }) => {
+                    tracing::warn!("{name}: {table} is parked by {}", self.parked_by(fault, *awaits_load));
+                }
+                Some(Phase::Loading | Phase::CatchingUp) => {}
+            },
+        }
+    }
+
+    fn report(&self, problem: Option<Problem>) {
+        let mut shown = lock(&self.problem);
+        match &problem {
+            _ if *shown == problem => {}
+            Some(problem) => tracing::warn!("{}: {problem}", self.name),
+            None => tracing::info!("{}: going on", self.name),
+        }
+        *shown = problem;
+    }
+
+    /// Keeps the change log from where the tables need it, while no session says better.
+    fn hold_log(&self) {
+        let state = lock(&self.state);
+        // A load may have committed just before a crash kept the store from learning of it.
+        let needs = |phase: &Phase| phase.follows_log() || state.is_running() && *phase == Phase::Loading;
+        let needed = state.tables.values().any(|table| needs(&table.phase));
+        self.source.need(&self.name, needed.then(|| lock(&self.standing).need));
+    }
+
+    pub fn save_standing(&self) {
+        if let Err(error) = block_in_place(|| self.store.set_standing(&self.name, &lock(&self.standing))) {
+            tracing::warn!("{}: the store cannot be written: {error:#}", self.name);
+        }
+    }
+}
+
+/// A name for a load that no earlier one has, even one that a restored data folder knows nothing of.
+fn new_load() -> u64 {
+    rand::random::<u64>() >> 11
+}
+
+fn problem_of(error: anyhow::Error) -> Problem {
+    match (error.downcast_ref(), error.downcast_ref::<Problem>()) {
+        (Some(TargetError::Outage(problem)), _) | (_, Some(problem)) => problem.clone(),
+        _ => Problem::new(format!("{error:#}")),
+    }
+}
+
+/// JSON has only text for keys, so a map by table is stored as a list of pairs.
+mod pairs {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{BTreeMap, TableCheckpoint, TableName};
+
+    type Tables = BTreeMap<TableName, TableCheckpoint>;
+
+    pub fn serialize<S: Serializer>(tables: &Tables, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(tables)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tables, D::Error> {
+        Vec::deserialize(deserializer).map(Tables::from_iter)
+    }
+}

@@ -1,0 +1,316 @@
+//! A subscription at work: the one committer, and the loop that decides what it does next.
+
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use spillway_changelog::Reader;
+use spillway_proto::fault::Reason;
+use spillway_proto::token::Position;
+use spillway_proto::v1::TableName;
+use spillway_support::backoff::Backoff;
+use spillway_target::{Checkpoint, TableCheckpoint, Target, Writer};
+use tokio::sync::mpsc;
+use tokio::task::{self, JoinSet, block_in_place};
+use tokio::time::MissedTickBehavior;
+
+use super::cursors::{Cursors, Lane};
+use super::load::{Job, Loader, Report};
+use super::pipeline::Pipeline;
+use super::survey::Survey;
+use super::{Spec, Stopped, Subscription, Waiter};
+use crate::lifecycle::{Effect, Event, Phase, State, TableState};
+use crate::quarantine::Quarantine;
+use crate::{lock, targets};
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// How often cursors that moved past nothing of ours are committed, and the standing is stored.
+const HOUSEKEEPING: Duration = Duration::from_secs(30);
+
+pub(super) struct Session<'s> {
+    pub subscription: &'s Subscription,
+    pub spec: Spec,
+    pub target: Arc<dyn Target>,
+    pub writer: Box<dyn Writer>,
+    pub quarantine: Quarantine,
+    pub cursors: Cursors,
+    /// For each lane, a reader and the position that it stands at.
+    pub readers: [Option<(Position, Reader)>; 2],
+    /// With the time at which the target's table was described.
+    pub pipelines: HashMap<TableName, (Arc<Pipeline>, Instant)>,
+    /// The last batch met a target that was other than expected, so the next does not try full speed first.
+    pub careful: bool,
+    pub survey: Survey,
+    /// Tables that are loading or catching up.
+    unsettled: BTreeSet<TableName>,
+    pub loader: Loader,
+    pub loaders: JoinSet<Result<()>>,
+    /// Where the log ended when each loader began. Its snapshot comes after that.
+    pub pins: HashMap<task::Id, Position>,
+    /// The earliest cursor in the last commit.
+    durable_need: Option<Position>,
+    housekept: Instant,
+}
+
+pub(super) async fn run(
+    subscription: &Subscription,
+    spec: Spec,
+    careful: bool,
+    new_waiters: &mut mpsc::Receiver<Waiter>,
+    backoff: &mut Backoff,
+) -> Result<Infallible> {
+    let (reports, mut reported) = mpsc::channel(2);
+    let mut session = Session::open(subscription, spec, reports).await?;
+    session.careful = careful;
+    let (mut head, mut view) = (subscription.source.log.head(), subscription.source.view());
+    let mut tick = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut waiters, mut recovering) = (Vec::new(), true);
+    loop {
+        head.mark_unchanged();
+        let mut busy = false;
+        // Tables that are behind get two turns, so that they gain on the others under any load.
+        for lane in [Lane::Level, Lane::Behind, Lane::Behind] {
+            busy |= session.apply(lane).await?;
+            session.regroup()?;
+        }
+        if std::mem::take(&mut recovering) {
+            subscription.report(None);
+        }
+        if session.survey.is_due(&session.cursors) {
+            session.survey(false).await?;
+        }
+        session.publish();
+        session.answer(&mut waiters).await?;
+        tokio::select! {
+            biased;
+            _ = tick.tick() => {
+                session.tick().await?;
+                backoff.reset();
+            }
+            () = subscription.poke.notified() => session.follow_state()?,
+            _ = view.changed() => session.survey.now(),
+            Some(waiter) = new_waiters.recv() => waiters.push(waiter),
+            Some(report) = reported.recv() => session.hear(report).await?,
+            Some(ended) = session.loaders.join_next_with_id() => {
+                let (loader, result) = ended?;
+                result?;
+                session.pins.remove(&loader);
+                session.survey.soon();
+            }
+            _ = head.changed() => {}
+            () = std::future::ready(()), if busy || session.survey.is_due(&session.cursors) => {}
+        }
+    }
+}
+
+/// What the target's checkpoint says about the tables that the store knows.
+fn reconcile(state: &State, checkpoint: &Checkpoint) -> Vec<Event> {
+    let event = |(name, table): (&TableName, &TableState)| match checkpoint.tables.get(name) {
+        // The load committed, and a crash kept the store from learning of it.
+        Some(Some(loaded)) if table.phase == Phase::Loading => {
+            Some(Event::Loaded { table: name.clone(), load: loaded.load })
+        }
+        None | Some(None) if table.phase.follows_log() => {
+            let message = format!("The target has no checkpoint for {name}: it was restored, replaced or taken over.");
+            Some(Event::Fault { table: None, fault: Reason::CheckpointLost.fault(message) })
+        }
+        _ => None,
+    };
+    state.tables.iter().filter_map(event).collect()
+}
+
+impl<'s> Session<'s> {
+    async fn open(subscription: &'s Subscription, spec: Spec, reports: mpsc::Sender<Report>) -> Result<Self> {
+        let target = targets::open(&spec.endpoint, &subscription.owner()).await?;
+        let (writer, checkpoint) = (target.writer().await?, target.checkpoint());
+        let events = reconcile(&lock(&subscription.state), &checkpoint);
+        subscription.handle(events)?;
+        // Before the quarantine is touched: this may be the wrong database altogether.
+        if !subscription.is_running() {
+            return Err(Stopped.into());
+        }
+        let (quarantine, mut doubts) = block_in_place(|| Quarantine::recover(&subscription.folder, &checkpoint))?;
+        let mut session = Self {
+            subscription,
+            survey: Survey::new(checkpoint.tables.keys().cloned().collect()),
+            loader: Loader { source: subscription.source.clone(), target: target.clone(), reports },
+            cursors: Cursors::new(checkpoint),
+            spec,
+            target,
+            writer,
+            quarantine,
+            readers: [None, None],
+            pipelines: HashMap::new(),
+            careful: false,
+            unsettled: BTreeSet::new(),
+            loaders: JoinSet::new(),
+            pins: HashMap::new(),
+            durable_need: None,
+            housekept: Instant::now(),
+        };
+        lock(&subscription.standing).tables.clone_from(session.cursors.tables());
+        {
+            let state = lock(&subscription.state);
+            doubts.retain(|(name, _)| state.tables.get(name).is_some_and(|table| table.phase.follows_log()));
+        }
+        session.handle(doubts.into_iter().map(|(name, fault)| Event::Fault { table: Some(name), fault }))?;
+        session.follow_state()?;
+        session.durable_need = session.cursors.need();
+        Ok(session)
+    }
+
+    /// Steps the life cycle and acts on what changed.
+    pub fn handle(&mut self, events: impl IntoIterator<Item = Event>) -> Result<()> {
+        for effect in self.subscription.handle(events)? {
+            if let Effect::Table(name, table) = effect {
+                self.follow(&name, table.as_ref());
+                match table.map(|table| table.phase) {
+                    Some(Phase::Loading | Phase::Parked { .. }) => self.survey.now(),
+                    _ => self.survey.soon(),
+                }
+            }
+        }
+        if self.subscription.is_running() { Ok(()) } else { Err(Stopped.into()) }
+    }
+
+    /// Acts on the whole state, which an operator may have changed.
+    fn follow_state(&mut self) -> Result<()> {
+        let tables = lock(&self.subscription.state).tables.clone();
+        tables.iter().for_each(|(name, table)| self.follow(name, Some(table)));
+        self.survey.now();
+        self.regroup()
+    }
+
+    fn follow(&mut self, name: &TableName, table: Option<&TableState>) {
+        let phase = table.map(|table| &table.phase);
+        match phase {
+            Some(phase) if phase.follows_log() => self.cursors.follow(name),
+            Some(_) => self.cursors.freeze(name),
+            None => self.cursors.forget(name),
+        }
+        if !phase.is_some_and(Phase::follows_log) {
+            self.pipelines.remove(name);
+        }
+        match phase {
+            Some(Phase::Loading | Phase::CatchingUp) => self.unsettled.insert(name.clone()),
+            _ => self.unsettled.remove(name),
+        };
+        if let Some(job) = self.job(name).filter(|job| !is_wanted(job, table)) {
+            job.cancel();
+        }
+    }
+
+    pub fn job(&self, name: &TableName) -> Option<Arc<Job>> {
+        lock(&self.subscription.loads).get(name).and_then(Weak::upgrade)
+    }
+
+    fn regroup(&mut self) -> Result<()> {
+        let levelled = self.cursors.regroup();
+        self.handle(levelled.into_iter().map(|table| Event::Levelled { table }))
+    }
+
+    /// Commits the open transaction of `through`, or of the session's own writer, with the next checkpoint.
+    pub async fn commit(&mut self, through: Option<&mut Box<dyn Writer>>) -> Result<()> {
+        // The quarantine goes first. After a crash between the two it is undone, and the batch is applied again.
+        let changed = block_in_place(|| self.quarantine.prepare())?;
+        let checkpoint = self.cursors.next_checkpoint(changed);
+        through.unwrap_or(&mut self.writer).commit(&checkpoint).await?;
+        self.quarantine.settle(changed)?;
+        self.durable_need = self.cursors.need();
+        let mut standing = lock(&self.subscription.standing);
+        standing.progress = checkpoint.progress;
+        standing.tables.extend(checkpoint.tables.into_iter().filter_map(|(name, table)| Some((name, table?))));
+        Ok(())
+    }
+
+    /// Tells `status` where the tables stand, and the source how much of its change log they need.
+    pub fn publish(&self) {
+        let source = &self.subscription.source;
+        let need = self.durable_need.iter().chain(self.pins.values()).min().copied();
+        source.need(&self.subscription.name, need);
+        let mut standing = lock(&self.subscription.standing);
+        standing.need = need.unwrap_or_else(|| source.head());
+        standing.progress.cursor = self.cursors.progress().cursor;
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        self.survey.tick();
+        let housekeep = self.housekept.elapsed() >= HOUSEKEEPING;
+        if (housekeep || self.subscription.source.is_holding()) && self.durable_need != self.cursors.need() {
+            self.commit(None).await?;
+        } else {
+            self.target.ping().await?;
+        }
+        if housekeep {
+            self.housekept = Instant::now();
+            self.subscription.save_standing();
+        }
+        Ok(())
+    }
+
+    async fn hear(&mut self, report: Report) -> Result<()> {
+        let subscription = self.subscription;
+        let wanted = |job: &Job| is_wanted(job, lock(&subscription.state).tables.get(job.pipeline.schema().name()));
+        match report {
+            Report::Problem(problem) => subscription.report(problem),
+            Report::Diverted(job, rows) if wanted(&job) => {
+                block_in_place(|| self.quarantine.stage(job.pipeline.schema(), rows))?;
+            }
+            Report::Fault(job, fault) if wanted(&job) => {
+                let name = job.pipeline.schema().name();
+                self.quarantine.unstage(name)?;
+                self.handle([Event::Fault { table: Some(name.clone()), fault: fault.in_table(name) }])?;
+            }
+            Report::Finished { job, position, mut writer, back } if wanted(&job) => {
+                self.commit_load(&job, position, &mut writer).await?;
+                drop(back.send(writer));
+            }
+            Report::Diverted(..) | Report::Fault(..) | Report::Finished { .. } => {}
+        }
+        Ok(())
+    }
+
+    async fn commit_load(&mut self, job: &Job, position: Position, writer: &mut Box<dyn Writer>) -> Result<()> {
+        let (layout, outcome) = (&job.pipeline.layout, job.take_outcome());
+        let (name, table_id, version) = (layout.schema().name(), layout.schema().table_id, layout.schema().version);
+        let seen = block_in_place(|| {
+            self.subscription.store.set_layout(&self.subscription.name, layout)?;
+            self.quarantine.reloaded(name, position.into())?;
+            anyhow::Ok(self.subscription.source.log.totals_at(position)?.get(&table_id).copied().unwrap_or(0))
+        })?;
+        let (load, continuity, ledger) = (job.name, layout.continuity, outcome.ledger);
+        let loaded =
+            TableCheckpoint { load, table_id, version, continuity, cursor: position, level: false, seen, ledger };
+        self.cursors.loaded(name, loaded);
+        self.commit(Some(writer)).await?;
+        self.durable_need = Some(self.durable_need.map_or(position, |need| need.min(position)));
+        self.pipelines.insert(name.clone(), (job.pipeline.clone(), Instant::now()));
+        let rows = if ledger.applied == 1 { "row" } else { "rows" };
+        tracing::info!("{}: loaded {} {rows} of {name}", self.subscription.name, ledger.applied);
+        self.announce(name, &outcome);
+        self.handle([Event::Loaded { table: name.clone(), load }])?;
+        self.regroup()
+    }
+
+    /// Answers the waiters whose position is reached, once a fresh survey has found nothing more to do.
+    async fn answer(&mut self, waiters: &mut Vec<Waiter>) -> Result<()> {
+        waiters.retain(|(_, answer)| !answer.is_closed());
+        let reached = |session: &Self, position: Position| {
+            session.unsettled.is_empty() && session.cursors.need().is_none_or(|cursor| cursor >= position)
+        };
+        if waiters.iter().any(|(position, _)| reached(self, *position)) && self.survey(true).await? {
+            for (_, answer) in waiters.extract_if(.., |(position, _)| reached(self, *position)) {
+                let _ = answer.send(());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_wanted(job: &Job, table: Option<&TableState>) -> bool {
+    table.is_some_and(|table| table.phase == Phase::Loading && table.load == job.name)
+}
