@@ -1,0 +1,162 @@
+//! The bytes of a segment, which the crate's documentation describes.
+
+use bytes::Bytes;
+use crc32fast::{Hasher, hash};
+use prost::Message;
+use spillway_proto::token::{Ordinal, Position};
+use spillway_proto::v1::Fault;
+
+pub const VERSION: u32 = 1;
+pub const PREAMBLE_BYTES: usize = 16;
+pub const FRAME_BYTES: usize = 53;
+const MAGIC: &[u8] = b"SPILLLOG";
+
+pub fn preamble(version: u32) -> Vec<u8> {
+    let checked = [MAGIC, &version.to_le_bytes()].concat();
+    [&checked[..], &hash(&checked).to_le_bytes()].concat()
+}
+
+/// The version that a preamble states, unless it is damaged.
+pub fn version(bytes: &[u8]) -> Option<u32> {
+    let version = u32::from_le_bytes(*bytes.strip_prefix(MAGIC)?.first_chunk()?);
+    (bytes == preamble(version)).then_some(version)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Header,
+    Schema,
+    Open,
+    Closed { through: Ordinal },
+}
+
+/// Where a frame's description or records lie, and their checksum.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub offset: u64,
+    pub size: usize,
+    checksum: u32,
+}
+
+impl Part {
+    pub fn matches(&self, bytes: &[u8]) -> bool {
+        hash(bytes) == self.checksum
+    }
+}
+
+/// What a frame's fixed fields say.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub offset: u64,
+    pub kind: Kind,
+    pub description: Part,
+    pub records: Part,
+}
+
+impl Frame {
+    pub fn end(&self) -> u64 {
+        self.records.offset + self.records.size as u64
+    }
+
+    /// Writes all of a frame but its records, which can be large enough to be worth not copying.
+    pub fn encode(out: &mut Vec<u8>, segment: Position, offset: u64, kind: Kind, description: &[u8], records: &[u8]) {
+        let (tag, through) = match kind {
+            Kind::Header => (b'H', Ordinal::default()),
+            Kind::Schema => (b'S', Ordinal::default()),
+            Kind::Open => (b'O', Ordinal::default()),
+            Kind::Closed { through } => (b'C', through),
+        };
+        let start = out.len();
+        out.extend([tag, through.as_bytes().len() as u8]);
+        out.extend(through.as_bytes());
+        out.resize(start + 33, 0);
+        for part in [description, records] {
+            out.extend((part.len() as u32).to_le_bytes());
+            out.extend(hash(part).to_le_bytes());
+        }
+        out.extend(checksum(&out[start..], segment, offset).to_le_bytes());
+        out.extend(description);
+    }
+
+    /// Reads the fixed fields from the start of `bytes`, if a frame was written at this very place.
+    pub fn decode(bytes: &[u8], segment: Position, offset: u64) -> Option<Self> {
+        let bytes: &[u8; FRAME_BYTES] = bytes.first_chunk()?;
+        let number = |at: usize| u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]]);
+        let kind = match bytes[0] {
+            b'H' => Kind::Header,
+            b'S' => Kind::Schema,
+            b'O' => Kind::Open,
+            b'C' => Kind::Closed { through: Ordinal::new(bytes[2..].get(..usize::from(bytes[1]))?).ok()? },
+            _ => return None,
+        };
+        let part = |at, offset| Part { offset, size: number(at) as usize, checksum: number(at + 4) };
+        let description = part(33, offset + FRAME_BYTES as u64);
+        let records = part(41, description.offset + description.size as u64);
+        (number(49) == checksum(&bytes[..49], segment, offset)).then_some(Self { offset, kind, description, records })
+    }
+}
+
+fn checksum(fields: &[u8], segment: Position, offset: u64) -> u32 {
+    let mut hasher = Hasher::new();
+    for bytes in [fields, &segment.generation.to_le_bytes(), segment.commit.as_bytes(), &offset.to_le_bytes()] {
+        hasher.update(bytes);
+    }
+    hasher.finalize()
+}
+
+/// The state of the log at a segment's start.
+#[derive(Clone, Message)]
+pub struct Header {
+    /// The position that the segment follows, as text. The file's name repeats it.
+    #[prost(string, tag = "1")]
+    pub start: String,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub resume: Bytes,
+    /// The source's clock at `start`.
+    #[prost(int64, tag = "3")]
+    pub time: i64,
+    /// Changes since the generation began, by table id.
+    #[prost(map = "uint64, uint64", tag = "4")]
+    pub totals: std::collections::HashMap<u64, u64>,
+    /// Our clock when the segment before this one was last written.
+    #[prost(int64, tag = "5")]
+    pub previous_written: i64,
+    /// In a generation's first segment: where the one before ended, as text, and why.
+    #[prost(string, tag = "6")]
+    pub previous_end: String,
+    #[prost(message, optional, tag = "7")]
+    pub gap: Option<Fault>,
+}
+
+/// A block, apart from its records.
+#[derive(Clone, Message)]
+pub struct Description {
+    /// In the order of the records' table indexes.
+    #[prost(message, repeated, tag = "1")]
+    pub tables: Vec<Table>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub resume: Bytes,
+    /// The source's clock at the block's end.
+    #[prost(int64, tag = "3")]
+    pub time: i64,
+    /// Our clock when it was written.
+    #[prost(int64, tag = "4")]
+    pub written: i64,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Table {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub schema_offset: u64,
+    /// The table's changes since the generation began, this block's included.
+    #[prost(uint64, tag = "3")]
+    pub total: u64,
+}
+
+impl Description {
+    pub fn totals(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.tables.iter().map(|table| (table.id, table.total))
+    }
+}

@@ -1,0 +1,48 @@
+//! One source's durable log of changes, with blocking I/O.
+//!
+//! A *run* is the blocks up to and including one that has an end. The *head* is the end of the last durable run.
+//! Nothing before the head is ever rewritten, and nothing after it is ever read.
+//!
+//! # On disk, format 1
+//!
+//! The log is a folder of segments of about 32 MB. Each is named after the position it follows, such as
+//! `0d22b3c1-00000000016b3748.log`; the commit is empty in a generation's first. A segment holds whole runs and
+//! can be read alone. It is written under another name until its header is durable.
+//!
+//! Numbers are little-endian and checksums are CRC-32. A segment starts with a preamble that every later format
+//! must keep: `SPILLLOG`, the format's version in 4 bytes, and a checksum of those 12. Frames follow:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 1 | kind: `H` header, `S` schema, `O` open block, `C` block that closes a run |
+//! | 1 + 31 | for `C`, the length and the bytes of the commit that the run goes through |
+//! | 4 + 4 | size and checksum of the description |
+//! | 4 + 4 | size and checksum of the records |
+//! | 4 | checksum of the 49 bytes above, the segment's start and the frame's offset |
+//! | any | the description, in protobuf |
+//! | any | a block's records, compressed as the agent sent them |
+//!
+//! The first two frames are the same header (`format::Header`): the resume state and the totals at the segment's
+//! start, and how the log before it ended. There are two because, once older segments are trimmed, nothing else
+//! has the head. A schema frame holds a `TableSchema`. A block's description (`format::Description`) names each of
+//! its tables by the offset of a schema frame in the same segment, with the table's running total of changes.
+//!
+//! A frame's checksum covers its place, so the next frame can be found after damage, and a row that happens to hold
+//! a frame is not taken for one. On opening, whatever follows the last whole `C` frame is cut off. Damage before
+//! that frame stays, and is an error for the readers that need what it hides.
+
+mod appender;
+mod error;
+mod format;
+mod index;
+mod log;
+mod reader;
+mod recovery;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+pub use error::Error;
+pub use log::{ChangeLog, Head};
+pub use reader::{Entry, LogBlock, Reader};

@@ -1,0 +1,232 @@
+//! The log as its owner sees it: appending, generations and trimming.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use spillway_proto::fault::Reason;
+use spillway_proto::now;
+use spillway_proto::token::{Durable, Position};
+use spillway_proto::v1::{Block, Fault, TableSchema};
+use tokio::sync::watch;
+
+use crate::appender::{self, Appender, Checked, SchemaKey};
+use crate::error::{Error, failed_to};
+use crate::format::Header;
+use crate::index::{Index, Retention, Segment};
+use crate::recovery::{Recovered, recover};
+use crate::segment;
+
+const SEGMENT_BYTES: u64 = 32 << 20;
+const SECONDS_UNTIL_2020: i64 = 1_577_836_800;
+
+/// The last durable block end.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Head {
+    /// Its generation is 0 before the first. Its commit, like `resume`, is empty until a block of it is closed.
+    pub position: Position,
+    pub resume: Bytes,
+    pub time: i64,
+    /// The size on disk, without a transaction that is still being received.
+    pub bytes: u64,
+}
+
+/// One source's log. It takes one appender and any number of readers at a time.
+pub struct ChangeLog {
+    pub(crate) folder: PathBuf,
+    segment_bytes: u64,
+    /// Held during writes, and taken before `index`.
+    writing: Mutex<Writing>,
+    /// Never held during I/O, so readers do not wait for a sync.
+    index: Mutex<Index>,
+    /// Asks for a new segment before the next run, whatever the size of the active one.
+    roll_soon: AtomicBool,
+    head: watch::Sender<Head>,
+}
+
+struct Writing {
+    /// Absent before the first generation.
+    appender: Option<Appender>,
+    /// Every schema sent since the log was opened. An agent sends its schemas again on each call.
+    schemas: HashMap<SchemaKey, TableSchema>,
+}
+
+impl ChangeLog {
+    /// Opens the log, creating it if need be, and drops a torn tail and any half-received transaction.
+    pub fn open(folder: &Path) -> Result<Arc<ChangeLog>, Error> {
+        Self::open_with(folder, SEGMENT_BYTES)
+    }
+
+    pub(crate) fn open_with(folder: &Path, segment_bytes: u64) -> Result<Arc<ChangeLog>, Error> {
+        let Recovered { index, appender, damaged, head_lost } = recover(folder, segment_bytes)?;
+        let log = Self {
+            folder: folder.to_owned(),
+            segment_bytes,
+            writing: Mutex::new(Writing { appender, schemas: HashMap::new() }),
+            head: watch::Sender::new(index.head()),
+            index: Mutex::new(index),
+            roll_soon: AtomicBool::new(damaged),
+        };
+        // With no resume state the agent starts at the source's present, which must not pass for the same history.
+        if let Some(error) = head_lost {
+            log.begin_generation(Some(Reason::LogCorrupt.fault(format!("The last position is lost: {error}."))))?;
+        }
+        Ok(Arc::new(log))
+    }
+
+    pub fn head(&self) -> watch::Receiver<Head> {
+        self.head.subscribe()
+    }
+
+    /// Starts a new history, durably. `gap` is why the last one ended. Numbers follow the clock, so that none is
+    /// used twice even if the folder is lost.
+    pub fn begin_generation(&self, gap: Option<Fault>) -> Result<u32, Error> {
+        let mut writing = self.writing();
+        let previous = self.index().position();
+        let clock = u32::try_from(now() / 1_000_000 - SECONDS_UNTIL_2020).unwrap_or(0);
+        let generation = previous.generation.saturating_add(1).max(clock);
+        let gap = gap.unwrap_or_else(|| Reason::LogGap.fault("The source's history was begun again."));
+        let header = Header { previous_end: previous.to_string(), gap: Some(gap), ..Header::default() };
+        self.begin_segment(&mut writing, Position { generation, ..Position::default() }, header)?;
+        Ok(generation)
+    }
+
+    /// Writes the blocks. If any has an end, syncs once, then publishes the head and returns it. After an error the
+    /// log ends at its head, and can be appended to from there.
+    pub fn append(&self, blocks: &[Block]) -> Result<Option<Durable<Position>>, Error> {
+        let mut writing = self.writing();
+        let appended = self.try_append(&mut writing, blocks);
+        if let (Err(_), Some(appender)) = (&appended, &mut writing.appender) {
+            // The first error says more, and a cut that fails is made again before the next write.
+            let _ = appender.discard();
+        }
+        appended
+    }
+
+    /// Forgets the blocks after the head.
+    pub fn discard_open(&self) -> Result<(), Error> {
+        self.writing().appender.as_mut().map_or(Ok(()), Appender::discard)
+    }
+
+    /// Removes whole segments that hold nothing after `needed`, if they were last written before `before` or the
+    /// log is at `max_bytes`. Returns whether it still is. A log that holds no block is never full.
+    pub fn trim(&self, needed: Option<Position>, before: i64, max_bytes: u64) -> Result<bool, Error> {
+        let retention = Retention { needed, before, max_bytes };
+        // Removal comes first, since on a full disk it makes the room that rolling needs.
+        self.remove_expired(&retention)?;
+        if self.index().should_roll(&retention) {
+            self.roll_soon.store(true, Ordering::Relaxed);
+            self.roll_if_due(&mut self.writing())?;
+            self.remove_expired(&retention)?;
+        }
+        let index = self.index();
+        Ok(index.holds_blocks() && index.bytes() >= max_bytes)
+    }
+
+    fn try_append(&self, writing: &mut Writing, blocks: &[Block]) -> Result<Option<Durable<Position>>, Error> {
+        let head = self.index().position();
+        let blocks = appender::check(blocks, head.commit, &writing.schemas)?;
+        // Written apart, so that segments roll even if every call stops in the middle of a transaction.
+        let closed = blocks.iter().rposition(|checked| checked.block.end.is_some()).map_or(0, |last| last + 1);
+        let (runs, open) = blocks.split_at(closed);
+        let durable = self.write(writing, runs)?;
+        self.write(writing, open)?;
+        Ok(durable)
+    }
+
+    /// Writes blocks, and makes them durable if the last one ends a run.
+    fn write(&self, writing: &mut Writing, blocks: &[Checked]) -> Result<Option<Durable<Position>>, Error> {
+        let Some(last) = blocks.last() else { return Ok(None) };
+        self.roll_if_due(writing)?;
+        let appender =
+            writing.appender.as_mut().ok_or_else(|| Error::Protocol("a block before its history began".into()))?;
+        let written = now();
+        appender.write(blocks, &mut writing.schemas, written)?;
+        let Some(end) = &last.block.end else { return Ok(None) };
+        let (ends, totals) = appender.sync()?;
+        // Copied, or it would keep the whole of the received message alive.
+        let resume = Bytes::copy_from_slice(&end.resume);
+        let head = self.publish(|index| {
+            if let Some(active) = index.segments.back_mut() {
+                ends.into_iter().for_each(|end| active.add_run(end, written, self.segment_bytes));
+            }
+            (index.resume, index.time) = (resume, end.time);
+            index.totals.extend(totals);
+        });
+        Ok(Some(Durable::after_flush(head)))
+    }
+
+    fn roll_if_due(&self, writing: &mut Writing) -> Result<(), Error> {
+        let Some(appender) = writing.appender.as_ref().filter(|appender| !appender.in_run()) else { return Ok(()) };
+        if appender.length() < self.segment_bytes && !self.roll_soon.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let index = self.index();
+        // Segments are named after their start, so one with no run cannot be followed by another.
+        if index.segments.back().is_some_and(|active| active.first_written.is_none()) {
+            return Ok(());
+        }
+        let header = Header {
+            resume: index.resume.clone(),
+            time: index.time,
+            totals: index.totals.clone(),
+            ..Header::default()
+        };
+        let start = index.position();
+        drop(index);
+        self.begin_segment(writing, start, header)
+    }
+
+    fn begin_segment(&self, writing: &mut Writing, start: Position, mut header: Header) -> Result<(), Error> {
+        writing.appender.as_mut().map_or(Ok(()), Appender::discard)?;
+        header.start = start.to_string();
+        header.previous_written = self.index().segments.back().map_or(0, |active| active.last_written);
+        let (file, length) = segment::create(&self.folder, start, &header)?;
+        writing.appender = Some(Appender::new(&self.folder, start, file, length, header.totals.clone()));
+        self.roll_soon.store(false, Ordering::Relaxed);
+        self.publish(|index| {
+            index.push(Segment::new(start, length, Some(&header), now()));
+            (index.resume, index.time, index.totals) = (header.resume, header.time, header.totals);
+        });
+        Ok(())
+    }
+
+    fn remove_expired(&self, retention: &Retention) -> Result<(), Error> {
+        loop {
+            let Some(start) = self.index().expired(retention) else { return Ok(()) };
+            let path = segment::path(&self.folder, start);
+            match std::fs::remove_file(&path) {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(failed_to("remove", &path)(error)),
+                _ => self.publish(|index| drop(index.segments.pop_front_if(|oldest| oldest.start == start))),
+            };
+        }
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut Index)) -> Position {
+        let mut index = self.index();
+        change(&mut index);
+        self.head.send_replace(index.head());
+        index.position()
+    }
+
+    /// Damage in the active segment must not spread to later blocks, which would share its schemas.
+    pub(crate) fn noting_damage<T>(&self, read: Result<T, Error>) -> Result<T, Error> {
+        if let Err(Error::Corrupt { file, .. }) = &read
+            && self.index().segments.back().is_some_and(|active| segment::path(&self.folder, active.start) == *file)
+        {
+            self.roll_soon.store(true, Ordering::Relaxed);
+        }
+        read
+    }
+
+    pub(crate) fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn writing(&self) -> MutexGuard<'_, Writing> {
+        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,163 @@
+//! Segment files: naming, making and reading them.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+use spillway_proto::token::Position;
+
+use crate::error::{Error, failed_to};
+use crate::format::{self, FRAME_BYTES, Frame, Header, Kind, PREAMBLE_BYTES, Part, VERSION};
+
+pub const EXTENSION: &str = "log";
+pub const FIRST_FRAME: u64 = PREAMBLE_BYTES as u64;
+const DRAFT: &str = "segment.new";
+const READ_AHEAD: usize = 32 << 10;
+const LARGEST_KEPT_BUFFER: usize = 4 << 20;
+
+pub fn path(folder: &Path, start: Position) -> PathBuf {
+    folder.join(format!("{start}.{EXTENSION}"))
+}
+
+pub fn sync_folder(folder: &Path) -> Result<(), Error> {
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(failed_to("sync", folder))
+}
+
+/// Makes a segment, durably and whole or not at all. Returns it with its length.
+pub fn create(folder: &Path, start: Position, header: &Header) -> Result<(File, u64), Error> {
+    let (mut bytes, header) = (format::preamble(VERSION), header.encode_to_vec());
+    for _copy in 0..2 {
+        let offset = bytes.len() as u64;
+        Frame::encode(&mut bytes, start, offset, Kind::Header, &header, &[]);
+    }
+    let (draft, path) = (folder.join(DRAFT), path(folder, start));
+    let write = || -> io::Result<File> {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, &path)?;
+        Ok(file)
+    };
+    let file = write().map_err(failed_to("create", &path))?;
+    sync_folder(folder).inspect_err(|_| drop(fs::remove_file(&path)))?;
+    Ok((file, bytes.len() as u64))
+}
+
+/// A segment open for reading.
+pub struct SegmentFile {
+    pub start: Position,
+    /// Nothing is read from here on, not even ahead: bytes past the head may yet be replaced.
+    pub limit: u64,
+    path: PathBuf,
+    file: File,
+    buffer: Vec<u8>,
+    /// The part of the file that `buffer` starts with.
+    buffered: Range<u64>,
+}
+
+impl SegmentFile {
+    pub fn open(folder: &Path, start: Position, limit: u64) -> Result<Self, Error> {
+        let path = path(folder, start);
+        match File::open(&path) {
+            Ok(file) => Ok(Self { start, limit, path, file, buffer: Vec::new(), buffered: 0..0 }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Missing { after: start }),
+            Err(error) => Err(failed_to("open", &path)(error)),
+        }
+    }
+
+    pub fn corrupt(&self, offset: u64) -> Error {
+        Error::Corrupt { file: self.path.clone(), offset }
+    }
+
+    pub fn frame(&mut self, offset: u64) -> Result<Frame, Error> {
+        let (start, limit) = (self.start, self.limit);
+        self.read(offset, FRAME_BYTES, |bytes| Frame::decode(bytes, start, offset).filter(|frame| frame.end() <= limit))
+    }
+
+    /// The frame at `offset`, or else the first one after the damage there.
+    pub fn frame_from(&mut self, mut offset: u64) -> Result<Option<Frame>, Error> {
+        let (start, limit) = (self.start, self.limit);
+        if let Some(frame) = undamaged(self.frame(offset))? {
+            return Ok(Some(frame));
+        }
+        while offset + FRAME_BYTES as u64 <= limit {
+            let size = (limit - offset).min(READ_AHEAD as u64) as usize;
+            let Some(bytes) = self.bytes(offset, size)? else { break };
+            let mut frames =
+                bytes.windows(FRAME_BYTES).zip(offset..).filter_map(|(bytes, at)| Frame::decode(bytes, start, at));
+            if let Some(frame) = frames.find(|frame| frame.end() <= limit) {
+                return Ok(Some(frame));
+            }
+            offset += (size - FRAME_BYTES + 1) as u64;
+        }
+        Ok(None)
+    }
+
+    pub fn part<T>(&mut self, part: Part, decode: impl Fn(&[u8]) -> Option<T>) -> Result<T, Error> {
+        self.read(part.offset, part.size, |bytes| part.matches(bytes).then(|| decode(bytes))?)
+    }
+
+    pub fn description<M: Message + Default>(&mut self, frame: &Frame) -> Result<M, Error> {
+        self.part(frame.description, |bytes| M::decode(bytes).ok())
+    }
+
+    pub fn records(&mut self, frame: &Frame) -> Result<Vec<u8>, Error> {
+        self.part(frame.records, |bytes| spillway_proto::block::decompress(bytes).ok())
+    }
+
+    /// Whichever copy of the header is whole.
+    pub fn header(&mut self) -> Result<Header, Error> {
+        let mut offset = FIRST_FRAME;
+        while let Some(frame) = self.frame_from(offset)?.filter(|frame| frame.kind == Kind::Header) {
+            if let Some(header) = undamaged(self.description(&frame))? {
+                return Ok(header);
+            }
+            offset = frame.end();
+        }
+        Err(self.corrupt(FIRST_FRAME))
+    }
+
+    /// Bytes that do not decode are read once more before they count as damage.
+    fn read<T>(&mut self, offset: u64, size: usize, decode: impl Fn(&[u8]) -> Option<T>) -> Result<T, Error> {
+        for _attempt in 0..2 {
+            if let Some(value) = self.bytes(offset, size)?.and_then(&decode) {
+                return Ok(value);
+            }
+            self.buffered = 0..0;
+        }
+        Err(self.corrupt(offset))
+    }
+
+    /// `None` if the file ends too soon.
+    fn bytes(&mut self, offset: u64, size: usize) -> Result<Option<&[u8]>, Error> {
+        if offset < self.buffered.start || offset + size as u64 > self.buffered.end {
+            let wanted = self.limit.saturating_sub(offset).min(size.max(READ_AHEAD) as u64) as usize;
+            self.buffer.resize(self.buffer.len().min(LARGEST_KEPT_BUFFER).max(wanted), 0);
+            self.buffer.shrink_to(LARGEST_KEPT_BUFFER);
+            self.buffered = offset..offset;
+            let mut filled = 0;
+            while filled < wanted {
+                match self.file.read_at(&mut self.buffer[filled..wanted], offset + filled as u64) {
+                    Ok(0) => break,
+                    Ok(count) => filled += count,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) => return Err(failed_to("read", &self.path)(error)),
+                }
+            }
+            self.buffered.end += filled as u64;
+        }
+        let from = (offset - self.buffered.start) as usize;
+        Ok(self.buffer[..(self.buffered.end - self.buffered.start) as usize].get(from..from + size))
+    }
+}
+
+/// For callers that can go on past damage.
+pub fn undamaged<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+    match read {
+        Err(Error::Corrupt { .. }) => Ok(None),
+        read => read.map(Some),
+    }
+}

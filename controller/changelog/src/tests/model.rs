@@ -1,0 +1,262 @@
+//! Random histories, played on a log and on a list in memory.
+
+use std::collections::HashMap;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed};
+use spillway_proto::fault::Reason;
+
+use super::*;
+
+const SEGMENT_BYTES: u64 = 1200;
+
+/// A block: the table and size of each change, and whether it ends a run.
+type Shape = (Vec<(u64, usize)>, bool);
+
+#[derive(Debug, Clone)]
+enum Step {
+    Append(Vec<Shape>),
+    Discard,
+    Reopen,
+    /// A crash that keeps only some bytes of one more block.
+    Tear(Vec<(u64, usize)>, Index),
+    Trim {
+        needed: Option<Index>,
+        all_old: bool,
+        max_bytes: u64,
+    },
+    NewGeneration,
+    Follow(Index),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let changes = || vec((0..3u64, 0..120usize), 0..4);
+    let step = prop_oneof![
+        10 => vec((changes(), prop::bool::weighted(0.7)), 1..4).prop_map(Step::Append),
+        1 => Just(Step::Discard),
+        1 => Just(Step::Reopen),
+        2 => (changes(), any::<Index>()).prop_map(|(changes, cut)| Step::Tear(changes, cut)),
+        2 => (prop::option::weighted(0.8, any::<Index>()), any::<bool>(), 0..6000u64)
+            .prop_map(|(needed, all_old, max_bytes)| Step::Trim { needed, all_old, max_bytes }),
+        1 => Just(Step::NewGeneration),
+        2 => any::<Index>().prop_map(Step::Follow),
+    ];
+    vec(step, 1..25)
+}
+
+struct World {
+    folder: tempfile::TempDir,
+    log: Arc<ChangeLog>,
+    writer: BlockWriter,
+    clock: u64,
+    generation: u32,
+    /// Everything that became durable, with its generation.
+    durable: Vec<(u32, Item)>,
+    open: Vec<Item>,
+    /// No trim was allowed to take what follows this.
+    kept: Position,
+    /// A reader that stays open, where it began, and what it has read.
+    follower: Option<(Reader, Position, Vec<Item>)>,
+}
+
+impl World {
+    fn new() -> Self {
+        let folder = folder();
+        let log = ChangeLog::open_with(folder.path(), SEGMENT_BYTES).unwrap();
+        let generation = log.begin_generation(None).unwrap();
+        let (writer, kept) = Default::default();
+        Self { folder, log, writer, clock: 1, generation, durable: vec![], open: vec![], kept, follower: None }
+    }
+
+    fn block(&mut self, (changes, closed): &Shape) -> Block {
+        let commits = self.clock + 1..;
+        let changes: Vec<_> =
+            commits.zip(changes).map(|(commit, (table, size))| (commit, *table, row(commit, *size))).collect();
+        self.clock += changes.len() as u64 + 1;
+        let item = |(commit, table, row): &(u64, u64, Vec<u8>)| Item::Change {
+            commit: (*commit).into(),
+            table: *table,
+            row: row.clone(),
+        };
+        self.open.extend(changes.iter().map(item));
+        block(&mut self.writer, &changes, closed.then_some(self.clock))
+    }
+
+    fn reopen(&mut self) {
+        self.log = ChangeLog::open_with(self.folder.path(), SEGMENT_BYTES).unwrap();
+        (self.writer, self.open, self.follower) = Default::default();
+    }
+
+    fn ends(&self) -> Vec<Position> {
+        self.durable.iter().filter_map(|(_, item)| if let Item::End(end) = item { Some(*end) } else { None }).collect()
+    }
+
+    /// Every commit of every generation that has begun, whether or not a run ends there, up to past the head.
+    fn positions(&self) -> Vec<Position> {
+        let number = |end: &Position| u64::from_be_bytes(end.commit.as_bytes().try_into().unwrap());
+        self.ends().iter().flat_map(|end| [0, 2, 3].map(|step| at(end.generation, number(end) + step - 2))).collect()
+    }
+
+    fn pick(&self, index: &Index) -> Option<Position> {
+        let positions = self.positions();
+        (!positions.is_empty()).then(|| *index.get(&positions))
+    }
+
+    fn play(&mut self, step: &Step) {
+        match step {
+            Step::Append(shapes) => {
+                let (mut blocks, mut head) = (vec![], None);
+                for shape in shapes {
+                    blocks.push(self.block(shape));
+                    if shape.1 {
+                        head = Some(at(self.generation, self.clock));
+                        self.durable
+                            .extend(self.open.drain(..).chain(head.map(Item::End)).map(|item| (self.generation, item)));
+                    }
+                }
+                assert_eq!(self.log.append(&blocks).unwrap().map(|durable| durable.get()), head);
+            }
+            Step::Discard => {
+                self.log.discard_open().unwrap();
+                self.open.clear();
+            }
+            Step::Reopen => self.reopen(),
+            Step::Tear(changes, cut) => {
+                // An open block first, so that any roll is behind us.
+                let blocks = [self.block(&(vec![], false)), self.block(&(changes.clone(), true))];
+                self.log.append(&blocks[..1]).unwrap();
+                let head = self.log.index().segments.back().unwrap().length as usize;
+                self.log.append(&blocks[1..]).unwrap();
+                edit(files(self.folder.path()).last().unwrap(), |bytes| {
+                    bytes.truncate(head + cut.index(bytes.len() - head))
+                });
+                self.reopen();
+            }
+            Step::Trim { needed, all_old, max_bytes } => {
+                let needed = needed.and_then(|index| self.pick(&index));
+                let full = self.log.trim(needed, if *all_old { i64::MAX } else { 0 }, *max_bytes).unwrap();
+                let head = self.log.head().borrow().clone();
+                assert!(!full || head.bytes >= *max_bytes);
+                assert!(!full || needed.is_some_and(|needed| needed < head.position) || self.has_open_run());
+                self.kept = self.kept.max(needed.unwrap_or(head.position));
+                self.follower.take_if(|(_, from, _)| *from < self.kept);
+            }
+            Step::NewGeneration => {
+                let gap = Reason::SlotLost.fault(self.clock.to_string());
+                self.durable.push((self.generation, Item::Gap(gap.clone().into())));
+                let generation = self.log.begin_generation(Some(gap)).unwrap();
+                assert!(generation > self.generation);
+                (self.generation, self.open) = (generation, vec![]);
+            }
+            Step::Follow(index) => {
+                self.follower = self.pick(index).and_then(|from| Some((self.log.reader(from).ok()?, from, vec![])));
+            }
+        }
+    }
+
+    fn has_open_run(&self) -> bool {
+        files(self.folder.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>()
+            > self.log.head().borrow().bytes
+    }
+
+    /// What a reader must yield, or `None` before the generation's start.
+    fn expected(&self, after: Position) -> Option<Vec<Item>> {
+        let items: Vec<_> = self.durable.iter().filter(|(generation, _)| *generation == after.generation).collect();
+        let passed = items.iter().rposition(|(_, item)| matches!(item, Item::End(end) if *end <= after))?;
+        Some(items[passed + 1..].iter().map(|(_, item)| item.clone()).collect())
+    }
+
+    fn totals(&self, through: Position) -> HashMap<u64, u64> {
+        let mut totals = HashMap::new();
+        for (generation, item) in &self.durable {
+            if let Item::Change { commit, table, .. } = item
+                && *generation == through.generation
+                && *commit <= through.commit
+            {
+                *totals.entry(*table).or_default() += 1;
+            }
+        }
+        totals
+    }
+
+    fn check_head(&mut self) {
+        let head = self.log.head().borrow().clone();
+        let start = Position { generation: self.generation, ..Position::default() };
+        assert_eq!(head.position, self.ends().last().map_or(start, |end| start.max(*end)));
+        assert_eq!(head.resume, if head.position == start { String::new() } else { format!("from {}", head.time) });
+        assert_eq!(self.log.totals(), self.totals(head.position));
+        if let Some((mut reader, from, mut items)) = self.follower.take() {
+            items.pop_if(|item| matches!(item, Item::Gap(_)));
+            drain(&mut reader, &mut items).unwrap();
+            assert_eq!(Some(&items), self.expected(from).as_ref());
+            self.follower = Some((reader, from, items));
+        }
+    }
+
+    fn check_readers(&self) {
+        for after in self.positions() {
+            match (read(&self.log, after), self.expected(after)) {
+                ((items, Ok(())), Some(expected)) => {
+                    assert_eq!(items, expected);
+                    assert_eq!(self.log.totals_at(after).unwrap(), self.totals(after));
+                }
+                ((items, Err(Error::Missing { .. })), expected) if items.is_empty() => {
+                    assert!(expected.is_none() || after < self.kept, "{after} was needed");
+                }
+                other => panic!("after {after}: {other:?}"),
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7470), failure_persistence: None, cases: 128, ..Config::default() })]
+
+    #[test]
+    fn the_log_agrees_with_the_model(steps in steps()) {
+        let mut world = World::new();
+        for step in &steps {
+            world.play(step);
+            world.check_head();
+        }
+        world.check_readers();
+    }
+
+    #[test]
+    fn a_flipped_bit_is_never_read_as_data(steps in steps(), file: Index, byte: Index, bit in 0..8u8, reopen: bool) {
+        let mut world = World::new();
+        steps.iter().for_each(|step| world.play(step));
+        world.play(&Step::Discard);
+        edit(file.get::<PathBuf>(&files(world.folder.path())), |bytes| *byte.get_mut(bytes) ^= 1 << bit);
+        if reopen {
+            let head = world.log.head().borrow().position;
+            world.reopen();
+            // Damage in the very last block cannot be told from a torn write, so that run may go, and no other.
+            if world.log.head().borrow().position != head {
+                prop_assert_eq!(world.durable.pop(), Some((head.generation, Item::End(head))));
+                while world.durable.pop_if(|(_, item)| matches!(item, Item::Change { .. })).is_some() {}
+            }
+        }
+        world.follower = None;
+        world.check_head();
+
+        for after in world.positions() {
+            let ((items, outcome), expected) = (read(&world.log, after), world.expected(after).unwrap_or_default());
+            prop_assert!(expected.starts_with(&items));
+            match outcome {
+                Ok(()) => prop_assert_eq!(items, expected),
+                Err(Error::Missing { .. }) => prop_assert!(world.expected(after).is_none() || after < world.kept),
+                Err(error) => prop_assert!(matches!(error, Error::Corrupt { .. }), "{}", error),
+            }
+            prop_assert!(world.log.totals_at(after).ok().is_none_or(|totals| totals == world.totals(after)));
+        }
+
+        // The log goes on, and what comes after the damage can be read.
+        world.play(&Step::Append(vec![(vec![], true)]));
+        let head = world.log.head().borrow().position;
+        world.play(&Step::Append(vec![(vec![(3, 9)], true)]));
+        prop_assert_eq!(Some(read(&world.log, head).0), world.expected(head));
+    }
+}
