@@ -138,7 +138,7 @@ impl State {
             Event::Found { table, load } => {
                 (!self.tables.contains_key(&table)).then(|| Effect::Table(table, Some(loading(load, false))))
             }
-            Event::Removed { table } => self.tables.contains_key(&table).then(|| Effect::Table(table, None)),
+            Event::Removed { table } => self.tables.contains_key(&table).then_some(Effect::Table(table, None)),
             Event::Unfit { table, fault } => {
                 self.change(table, |now| now.phase.wants_load().then(|| now.in_phase(parked(fault, true))))
             }

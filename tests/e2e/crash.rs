@@ -13,6 +13,11 @@ const TOTALS: &str = "
            (select sum(bbalance) from pgbench_branches), (select coalesce(sum(delta), 0) from pgbench_history)
     from pgbench_accounts";
 
+/// Every thousandth account waits for a lock, so that the test can hold the load at a depth of its choosing.
+const GATES: &str = "
+    create function passes(gate int) returns boolean language sql as 'select pg_advisory_xact_lock_shared(gate) is not null';
+    alter table pgbench_accounts add check (aid % 1000 <> 0 or passes(aid / 1000))";
+
 fn number(session: &mut Session, query: &str) -> u64 {
     session.sql(query).parse().unwrap()
 }
@@ -35,19 +40,21 @@ fn survives(start: fn(&Pair) -> Spillway, strike: fn(&mut Spillway, &Pair, u32),
     let pair = Pair::on_own_servers("");
     pair.source.pgbench(&["--initialize", "--quiet"]);
     pair.source.sql("alter table pgbench_history replica identity full");
+    let pair = pair.with_dumped_schema().with_target(GATES);
     let (mut source, mut reader) = (pair.source.session(), pair.target.session());
+    let gates: Vec<_> = (0..3).map(|third| third * 30 + random.random_range(1..30)).collect();
+    gates.iter().for_each(|gate| drop(reader.sql(&format!("select pg_advisory_lock({gate})"))));
     let mut workload = pair.source.pgbench_in_background(200);
     let mut spillway = start(&pair);
 
-    let mut strikes_in_load = 0;
-    for round in 0..3 {
-        let depth = random.random_range(1..ACCOUNTS / 4);
-        let copying = format!("select count(*) from pg_stat_progress_copy where tuples_processed > {depth}");
-        until("the load to get under way", || number(&mut reader, &copying) > 0 || all_mirroring(&spillway));
-        strikes_in_load += u32::from(!all_mirroring(&spillway));
+    for (round, gate) in (0..).zip(gates) {
+        let waiting =
+            format!("select count(*) from pg_locks where locktype = 'advisory' and objid = {gate} and not granted");
+        until("the load to reach a gate", || number(&mut reader, &waiting) > 0);
+        assert!(!all_mirroring(&spillway));
         strike(&mut spillway, &pair, round);
+        reader.sql(&format!("select pg_advisory_unlock({gate})"));
     }
-    assert!(strikes_in_load > 0, "the load was over before the first kill");
     until("the load to end", || all_mirroring(&spillway));
 
     for round in 0..rounds {

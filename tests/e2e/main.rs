@@ -15,6 +15,7 @@ mod load;
 mod lost_history;
 mod outages;
 mod quarantine;
+mod retention;
 mod source;
 mod subscriptions;
 mod tables;

@@ -5,12 +5,10 @@ use spillway_proto::v1::agent_service_server::AgentService;
 use spillway_proto::v1::{
     AttachRequest, AttachResponse, UploadRequest, UploadResponse, attach_request, upload_request,
 };
-use tokio::sync::oneshot;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
-use crate::source::Upload;
 
 #[tonic::async_trait]
 impl AgentService for Api {
@@ -37,9 +35,7 @@ impl AgentService for Api {
         else {
             return Err(Status::invalid_argument("the call must begin with a header"));
         };
-        let (_ended, ended) = oneshot::channel();
-        self.0.source(&header.source)?.deliver(header.id, Upload { messages, _ended });
-        let _ = ended.await;
+        self.0.source(&header.source)?.deliver(header.id, messages).await;
         Ok(Response::new(UploadResponse {}))
     }
 }

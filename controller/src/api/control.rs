@@ -56,7 +56,7 @@ impl ControlService for Api {
         &self,
         request: Request<StartSubscriptionRequest>,
     ) -> Answer<StartSubscriptionResponse> {
-        self.0.subscription(&request.get_ref().subscription)?.start().map_err(internal)?;
+        self.0.subscription(&request.get_ref().subscription)?.start().await.map_err(internal)?;
         Ok(Response::new(StartSubscriptionResponse {}))
     }
 
@@ -84,7 +84,7 @@ impl ControlService for Api {
             false if request.tables.is_empty() => return Err(Status::invalid_argument("name a table, or ask for all")),
             false => request.tables.iter().map(|typed| table(&subscription, typed)).collect::<Result<_, _>>()?,
         };
-        subscription.refresh(&tables).map_err(internal)?;
+        subscription.refresh(&tables).await.map_err(internal)?;
         let tables = tables.iter().map(TableName::to_string).collect();
         Ok(Response::new(RefreshTablesResponse { tables, subscription_stopped: !subscription.is_running() }))
     }

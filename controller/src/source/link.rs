@@ -86,9 +86,10 @@ impl Attached {
         inbound: Streaming<AttachRequest>,
         mut requests: mpsc::Receiver<Request>,
     ) -> Result<std::convert::Infallible, Status> {
-        let mut inbound = inbound.fuse();
+        let (mut inbound, mut full) = (inbound.fuse(), self.source.full.subscribe());
         self.send(ToAgent::Assignment(self.assignment.clone())).await?;
         loop {
+            let held = *full.borrow_and_update() && self.assignment.mode() == Mode::Mine;
             tokio::select! {
                 biased;
                 _ = self.plan.changed() => return Err(Status::aborted("the source has a new assignment")),
@@ -99,7 +100,9 @@ impl Attached {
                     }
                     Request::Snapshot(snapshot) => self.send(ToAgent::ReadSnapshot(snapshot)).await?,
                 },
-                first = inbound.next() => {
+                _ = full.changed() => {}
+                () = self.outbound.closed(), if held => return Err(Status::cancelled("the agent went away")),
+                first = inbound.next(), if !held => {
                     let (mut blocks, mut bytes, mut next) = (Vec::new(), 0, Some(first));
                     while let Some(Some(Ok(AttachRequest { message: Some(FromAgent::Block(block)) }))) = &mut next {
                         bytes += block.records.len();

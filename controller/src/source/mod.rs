@@ -21,6 +21,7 @@ use crate::lock;
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_MAX_BYTES: u64 = 10 << 30;
+const LOOK_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Source {
     pub name: String,
@@ -31,6 +32,10 @@ pub struct Source {
     /// What was observed.
     view: watch::Sender<View>,
     limits: Mutex<(Duration, u64)>,
+    /// The log is full of what tables need, and takes no more blocks.
+    full: watch::Sender<bool>,
+    /// Each upload holds a copy.
+    uploading: Arc<()>,
     /// For each subscription, the position after which it still needs the log.
     needs: Mutex<BTreeMap<String, Position>>,
     uploads: Mutex<HashMap<u64, oneshot::Sender<Upload>>>,
@@ -41,7 +46,7 @@ pub struct Source {
 struct Plan {
     patterns: Vec<String>,
     publication: String,
-    /// The log is full, so the source keeps its own for now.
+    /// The log is full, so the agent lets go of the source, which a reader that takes nothing could keep from shutting down.
     hold: bool,
     release: bool,
 }
@@ -82,7 +87,8 @@ pub struct Catalog {
 /// A snapshot's rows on their way in. Dropping it ends the agent's call.
 pub struct Upload {
     pub messages: Streaming<UploadRequest>,
-    pub _ended: oneshot::Sender<()>,
+    _ended: oneshot::Sender<()>,
+    _uploading: Arc<()>,
 }
 
 enum Request {
@@ -105,6 +111,8 @@ impl Source {
             plan: watch::Sender::default(),
             view: watch::Sender::default(),
             limits: Mutex::new((DEFAULT_RETENTION, DEFAULT_MAX_BYTES)),
+            full: watch::Sender::default(),
+            uploading: Arc::default(),
             needs: Mutex::default(),
             uploads: Mutex::default(),
             // An upload asked for by an earlier process must not pass for one of ours.
@@ -132,7 +140,7 @@ impl Source {
     }
 
     pub fn is_holding(&self) -> bool {
-        self.plan.borrow().hold
+        *self.full.borrow()
     }
 
     /// Starts capturing from the source's present, unless a history is under way. Whoever reads the old history to
@@ -151,15 +159,17 @@ impl Source {
         Ok(begun?)
     }
 
-    /// Has the agent look again at a source that it found broken: the right database may be back.
-    pub fn recheck(&self) {
-        self.view.send_if_modified(|view| {
-            let broken = matches!(view.link, Link::Broken(_));
-            if broken {
-                self.reassign(view);
-            }
-            broken
+    /// Has the agent look at the source again, so that an operator's command does not act on what they have just
+    /// put right.
+    pub async fn look_again(&self) {
+        let mut mining = false;
+        self.view.send_modify(|view| match view.link {
+            Link::Describing | Link::Broken(_) => self.reassign(view),
+            _ => mining = view.link == Link::Mining,
         });
+        if mining {
+            let _ = tokio::time::timeout(LOOK_PATIENCE, self.barrier()).await;
+        }
     }
 
     fn reassign(&self, view: &mut View) {
@@ -202,11 +212,12 @@ impl Source {
         }
     }
 
-    /// Hands an agent's upload to whoever asked for it, if they still wait.
-    pub fn deliver(&self, id: u64, upload: Upload) {
-        if let Some(waiting) = lock(&self.uploads).remove(&id) {
-            drop(waiting.send(upload));
-        }
+    /// Hands an agent's upload to whoever asked for it, if they still wait. Returns when they are done with it.
+    pub async fn deliver(&self, id: u64, messages: Streaming<UploadRequest>) {
+        let Some(waiting) = lock(&self.uploads).remove(&id) else { return };
+        let (_ended, ended) = oneshot::channel();
+        drop(waiting.send(Upload { messages, _ended, _uploading: self.uploading.clone() }));
+        let _ = ended.await;
     }
 
     /// Waits for an agent that is mining. Returns a channel that closes when that agent goes.
@@ -236,9 +247,8 @@ impl Source {
         let mut view = self.view();
         let released = view.wait_for(|view| matches!(view.link, Link::Released(_)));
         drop(tokio::time::timeout(Duration::from_secs(10), released).await);
-        match &self.view.borrow().link {
-            Link::Released(removed) => return Ok(removed.clone()),
-            _ => {}
+        if let Link::Released(removed) = &self.view.borrow().link {
+            return Ok(removed.clone());
         }
         Err(self.problem().unwrap_or_else(|| Problem::new("its agent did not answer")))
     }
@@ -258,7 +268,9 @@ impl Source {
         let before = spillway_proto::now().saturating_sub(retention.as_micros().try_into().unwrap_or(i64::MAX));
         let needed = lock(&self.needs).values().min().copied();
         let full = self.log.trim(needed, before, max_bytes)?;
-        match self.replan(|plan| plan.hold = full) {
+        // A new assignment would end the loads under way, and it may be their end that makes room.
+        self.replan(|plan| plan.hold = full && Arc::strong_count(&self.uploading) == 1);
+        match self.full.send_if_modified(|now| std::mem::replace(now, full) != full) {
             true if full => tracing::warn!("source {}: {}", self.name, log_full()),
             true => tracing::info!("source {}: the change log has room again", self.name),
             false => {}

@@ -66,6 +66,9 @@ pub struct Loader {
     pub reports: mpsc::Sender<Report>,
 }
 
+/// Where a loader needs the change log from: its snapshot, or the end of the log until that is taken.
+pub type Pin = Arc<Mutex<Position>>;
+
 type Queue = Arc<tokio::sync::Mutex<mpsc::Receiver<(Arc<Job>, Position, Work)>>>;
 
 impl Job {
@@ -101,7 +104,7 @@ impl Job {
 impl Loader {
     /// Loads the tables from one snapshot. Those that it could not read are simply left unfinished; an error is an
     /// outage of the target.
-    pub async fn run(self, jobs: Vec<Arc<Job>>) -> Result<()> {
+    pub async fn run(self, jobs: Vec<Arc<Job>>, pin: Pin) -> Result<()> {
         let (work, queue) = mpsc::channel(1);
         let queue = Queue::new(queue.into());
         let mut writers = JoinSet::new();
@@ -109,7 +112,7 @@ impl Loader {
             writers.spawn(self.clone().write(queue.clone()));
         }
         let receive = async {
-            if let Err(problem) = self.receive(jobs, work).await {
+            if let Err(problem) = self.receive(jobs, &pin, work).await {
                 self.report(Report::Problem(Some(problem))).await?;
             }
             anyhow::Ok(())
@@ -126,6 +129,7 @@ impl Loader {
     async fn receive(
         &self,
         jobs: Vec<Arc<Job>>,
+        pin: &Pin,
         work: mpsc::Sender<(Arc<Job>, Position, Work)>,
     ) -> Result<(), Problem> {
         let interrupted = || Problem::new("the load was interrupted, and starts again");
@@ -148,7 +152,7 @@ impl Loader {
                 }
                 Message::Taken(snapshot) => {
                     let commit = Ordinal::new(&snapshot.position).map_err(|error| Problem::new(error.to_string()))?;
-                    taken = Some(Position { generation, commit });
+                    *lock(pin) = *taken.insert(Position { generation, commit });
                     for (job, rows) in
                         snapshot.estimated_rows.iter().filter_map(|(id, rows)| Some((jobs.get(id)?, rows)))
                     {

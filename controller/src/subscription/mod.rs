@@ -150,8 +150,8 @@ impl Subscription {
         }
     }
 
-    pub fn start(&self) -> Result<()> {
-        self.source.recheck();
+    pub async fn start(&self) -> Result<()> {
+        self.source.look_again().await;
         self.handle([Event::Start]).map(drop)
     }
 
@@ -166,7 +166,8 @@ impl Subscription {
         Ok(())
     }
 
-    pub fn refresh(&self, tables: &[TableName]) -> Result<()> {
+    pub async fn refresh(&self, tables: &[TableName]) -> Result<()> {
+        self.source.look_again().await;
         let load = new_load();
         self.handle(tables.iter().map(|table| Event::RefreshRequested { table: table.clone(), load }))?;
         self.poke.notify_one();

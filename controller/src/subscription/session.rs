@@ -17,7 +17,7 @@ use tokio::task::{self, JoinSet, block_in_place};
 use tokio::time::MissedTickBehavior;
 
 use super::cursors::{Cursors, Lane};
-use super::load::{Job, Loader, Report};
+use super::load::{Job, Loader, Pin, Report};
 use super::pipeline::Pipeline;
 use super::survey::Survey;
 use super::{Spec, Stopped, Subscription, Waiter};
@@ -48,8 +48,7 @@ pub(super) struct Session<'s> {
     unsettled: BTreeSet<TableName>,
     pub loader: Loader,
     pub loaders: JoinSet<Result<()>>,
-    /// Where the log ended when each loader began. Its snapshot comes after that.
-    pub pins: HashMap<task::Id, Position>,
+    pub pins: HashMap<task::Id, Pin>,
     /// The earliest cursor in the last commit.
     durable_need: Option<Position>,
     housekept: Instant,
@@ -230,7 +229,7 @@ impl<'s> Session<'s> {
     /// Tells `status` where the tables stand, and the source how much of its change log they need.
     pub fn publish(&self) {
         let source = &self.subscription.source;
-        let need = self.durable_need.iter().chain(self.pins.values()).min().copied();
+        let need = self.pins.values().map(|pin| *lock(pin)).chain(self.durable_need).min();
         source.need(&self.subscription.name, need);
         let mut standing = lock(&self.subscription.standing);
         standing.need = need.unwrap_or_else(|| source.head());

@@ -79,7 +79,7 @@ impl Subscription {
         }
     }
 
-    fn unmatched(&self, patterns: &[String]) -> Vec<String> {
+    pub(super) fn unmatched(&self, patterns: &[String]) -> Vec<String> {
         let Some(catalog) = self.source.view().borrow().catalog.clone() else { return Vec::new() };
         let unmatched = patterns.iter().filter(|text| {
             let pattern = Pattern::new(text);

@@ -13,7 +13,7 @@ use spillway_target::{Error, TableCheckpoint};
 
 use super::cursors::Cursors;
 use super::feed::schema_changed;
-use super::load::Job;
+use super::load::{Job, Pin};
 use super::new_load;
 use super::pipeline::Pipeline;
 use super::session::Session;
@@ -36,11 +36,19 @@ pub struct Survey {
     recheck: Instant,
     /// The target's tables that this subscription has claimed.
     claims: BTreeSet<TableName>,
+    warnings: Vec<String>,
 }
 
 impl Survey {
     pub fn new(claims: BTreeSet<TableName>) -> Self {
-        Self { now: true, at_next_tick: false, at_position: None, recheck: Instant::now(), claims }
+        Self {
+            now: true,
+            at_next_tick: false,
+            at_position: None,
+            recheck: Instant::now(),
+            claims,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn now(&mut self) {
@@ -104,6 +112,10 @@ impl Session<'_> {
         let unbegun = link == Link::Describing && source.head().generation == 0 || matches!(link, Link::Broken(_));
         if !unbegun && link != Link::Mining {
             return Ok(false);
+        }
+        let warned = std::mem::replace(&mut self.survey.warnings, self.subscription.unmatched(&self.spec.patterns));
+        for warning in self.survey.warnings.iter().filter(|warning| !warned.contains(warning)) {
+            tracing::warn!("{}: {warning}", self.subscription.name);
         }
         self.choose_tables(&catalog).await?;
         let wanted = self.check_source(&catalog)?;
@@ -235,8 +247,8 @@ impl Session<'_> {
             self.survey.recheck = Instant::now() + RECHECK.max(share);
         }
         if !jobs.is_empty() {
-            let head = self.subscription.source.head();
-            self.pins.insert(self.loaders.spawn(self.loader.clone().run(jobs)).id(), head);
+            let pin = Pin::new(self.subscription.source.head().into());
+            self.pins.insert(self.loaders.spawn(self.loader.clone().run(jobs, pin.clone())).id(), pin);
             self.publish();
         }
         Ok(())

@@ -39,7 +39,10 @@ pub enum Write<'a> {
     /// `before` holds the key under which the target has the row, or the whole row where there is no key. It is
     /// absent when `after` has the same key. With no such row, `after` is inserted if it is whole, and refused
     /// if not. A different row under the new key is overwritten.
-    Update { before: Option<Row<'a>>, after: Row<'a> },
+    Update {
+        before: Option<Row<'a>>,
+        after: Row<'a>,
+    },
     /// Holds the key, or the whole row where there is no key. With no such row there is nothing to do.
     Delete(Row<'a>),
     Truncate,

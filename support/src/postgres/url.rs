@@ -155,8 +155,13 @@ pub fn pairs(text: &str) -> Result<Vec<Pair<'_>>, Problem> {
             rest.split_once('=').map(|(key, after)| (key.trim(), after.trim_start())).unwrap_or_default();
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             return Err(match pairs.is_empty() {
-                true => Problem::new("this is not a PostgreSQL URL")
-                    .with_fix("Write postgres://user:password@host:5432/database, or `host=... dbname=...`."),
+                true => Problem::new(match text.split_once("://") {
+                    Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-".contains(c)) => {
+                        format!("`{scheme}://` is not a PostgreSQL URL")
+                    }
+                    _ => "this is not a PostgreSQL URL".into(),
+                })
+                .with_fix("Write postgres://user:password@host:5432/database, or `host=... dbname=...`."),
                 false => Problem::new("the connection string holds a word that is not key=value")
                     .with_fix("Put single quotes around a value that holds spaces."),
             });
