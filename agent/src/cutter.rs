@@ -6,13 +6,16 @@ use spillway_proto::block::BlockWriter;
 use spillway_proto::token::Ordinal;
 use spillway_proto::v1::{Block, BlockEnd};
 
-const AT_COMMIT_BYTES: usize = 256 << 10;
-const IN_TRANSACTION_BYTES: usize = 1 << 20;
+const BLOCK_BYTES: usize = 256 << 10;
+/// Each end costs the controller a flush and its targets a commit, so under a backlog several blocks share one.
+const RUN_BYTES: usize = 4 << 20;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 pub struct Cutter {
     pub writer: BlockWriter,
     in_transaction: bool,
+    /// The records in blocks since the last that had an end.
+    run_bytes: usize,
     /// Whether the position has risen since the last block that had an end.
     advanced: bool,
     /// Whether the next chance to end a block is to be taken, however little it holds.
@@ -22,7 +25,7 @@ pub struct Cutter {
 
 impl Cutter {
     pub fn new(now: Instant) -> Self {
-        Self { writer: BlockWriter::default(), in_transaction: false, advanced: false, hurried: false, last_end: now }
+        Self { writer: BlockWriter::default(), in_transaction: false, run_bytes: 0, advanced: false, hurried: false, last_end: now }
     }
 
     pub fn begin(&mut self, commit: Ordinal, time: i64) {
@@ -42,7 +45,7 @@ impl Cutter {
 
     /// To be called between reads. `dry` says that the source has nothing more for now.
     pub fn tick(&mut self, now: Instant, dry: bool) {
-        let waiting = dry && self.advanced && self.writer.bytes() > 0;
+        let waiting = dry && self.advanced && self.run_bytes + self.writer.bytes() > 0;
         self.hurried |= waiting || now.duration_since(self.last_end) >= HEARTBEAT;
     }
 
@@ -50,19 +53,14 @@ impl Cutter {
     #[inline]
     pub fn cut(&mut self, now: Instant, end: impl FnOnce() -> BlockEnd) -> Option<Block> {
         let bytes = self.writer.bytes();
-        if self.in_transaction {
-            if bytes < IN_TRANSACTION_BYTES {
-                return None;
-            }
-            // Nothing in an open block is durable or acknowledged until an end follows it.
-            self.hurried = true;
-            return Some(self.writer.finish(None));
+        if !self.in_transaction && self.advanced && (self.hurried || self.run_bytes + bytes >= RUN_BYTES) {
+            (self.advanced, self.hurried, self.run_bytes, self.last_end) = (false, false, 0, now);
+            return Some(self.writer.finish(Some(end())));
         }
-        if !self.advanced || (bytes < AT_COMMIT_BYTES && !self.hurried) {
-            return None;
-        }
-        (self.advanced, self.hurried, self.last_end) = (false, false, now);
-        Some(self.writer.finish(Some(end())))
+        (bytes >= BLOCK_BYTES).then(|| {
+            self.run_bytes += bytes;
+            self.writer.finish(None)
+        })
     }
 }
 
@@ -117,31 +115,25 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 24, ..crate::seeded() })]
 
         #[test]
-        fn blocks_are_bounded_and_end_only_at_commits(
-            transactions in vec((vec(0..300_000usize, 0..9), any::<bool>()), 1..6)
-        ) {
+        fn blocks_are_bounded_and_end_only_at_commits(transactions in vec((vec(0..900_000usize, 0..9), any::<bool>()), 1..6)) {
             let now = Instant::now();
-            let (mut cutter, mut sent) = (Cutter::new(now), 0);
+            let (mut cutter, mut blocks) = (Cutter::new(now), Vec::new());
             for (rows, dry) in &transactions {
                 cutter.begin(Ordinal::from(1), 0);
-                let mut left_open = false;
                 for &bytes in rows {
                     insert(&mut cutter, bytes);
-                    if let Some(block) = cutter.cut(now, BlockEnd::default) {
-                        prop_assert!(block.end.is_none());
-                        (left_open, sent) = (true, sent + block.tables[0].changes);
-                    }
-                    prop_assert!(cutter.writer.bytes() < IN_TRANSACTION_BYTES);
+                    blocks.extend(cutter.cut(now, || unreachable!("an end inside a transaction")));
+                    prop_assert!(cutter.writer.bytes() < BLOCK_BYTES);
                 }
                 cutter.advance();
                 cutter.tick(now, *dry);
-                let block = cutter.cut(now, BlockEnd::default);
-                prop_assert!(block.as_ref().map_or(!left_open, |block| block.end.is_some()));
-                let most_kept = if *dry { 0 } else { AT_COMMIT_BYTES };
-                prop_assert!(cutter.writer.bytes() <= most_kept);
-                sent += block.iter().flat_map(|block| &block.tables).map(|table| table.changes).sum::<u64>();
+                blocks.extend(cutter.cut(now, BlockEnd::default));
+                let not_durable = cutter.run_bytes + cutter.writer.bytes();
+                let bound = if *dry { 1 } else { RUN_BYTES };
+                prop_assert!(not_durable < bound);
             }
-            sent += cutter.writer.finish(None).tables.iter().map(|table| table.changes).sum::<u64>();
+            blocks.push(cutter.writer.finish(None));
+            let sent: u64 = blocks.iter().flat_map(|block| &block.tables).map(|table| table.changes).sum();
             prop_assert_eq!(sent as usize, transactions.iter().map(|(rows, _)| rows.len()).sum::<usize>());
         }
     }

@@ -11,14 +11,14 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 /// Rows are sent in chunks of about this size.
-pub const CHUNK_BYTES: usize = 1 << 20;
+pub const CHUNK_BYTES: usize = 2 << 20;
 
 pub struct Upload(mpsc::Sender<Message>);
 
 impl Upload {
     /// Returns the sending end and the messages that it is given.
     pub fn new() -> (Self, mpsc::Receiver<Message>) {
-        let (sender, messages) = mpsc::channel(2);
+        let (sender, messages) = mpsc::channel(1);
         (Self(sender), messages)
     }
 

@@ -159,6 +159,7 @@ impl Registry {
                 self.store.set_configuration(&configuration).context("the store cannot be written")?;
             }
             self.realise(configuration)?;
+            sources.iter().for_each(|source| source.dismiss());
             sources.iter().try_for_each(|source| data_folder::remove(&self.folder.log(&source.name)))?;
             subscriptions.iter().try_for_each(|gone| data_folder::remove(&self.folder.quarantine(&gone.name)))
         })?;

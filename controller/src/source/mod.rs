@@ -172,6 +172,11 @@ impl Source {
         }
     }
 
+    /// Ends the agent's call, so that it can serve a source declared anew under this name.
+    pub fn dismiss(&self) {
+        self.view.send_modify(|view| self.reassign(view));
+    }
+
     fn reassign(&self, view: &mut View) {
         (view.link, view.catalog) = (Link::Detached, None);
         self.plan.send_modify(|_| {});

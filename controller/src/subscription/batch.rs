@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bumpalo::Bump;
+use futures_util::FutureExt;
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::{Fault, TableName};
 use spillway_target::Error;
@@ -22,7 +23,10 @@ use super::{QUARANTINE_LIMIT, narrow};
 use crate::lifecycle::Event;
 
 /// How long a target table's columns are trusted while no row gives cause for doubt.
-const DESCRIPTION_LIFE: Duration = Duration::from_secs(5);
+const DESCRIPTION_LIFE: Duration = Duration::from_secs(2);
+
+/// With many tables in a batch, descriptions live longer rather than hold the batch up.
+const RENEWALS_IN_A_BATCH: u32 = 4;
 
 type Outcomes = BTreeMap<TableName, Outcome>;
 
@@ -44,6 +48,7 @@ struct Attempt {
     outcomes: Outcomes,
     /// Whether the target was other than expected.
     surprised: bool,
+    renewals: u32,
 }
 
 impl Session<'_> {
@@ -54,7 +59,7 @@ impl Session<'_> {
         loop {
             let reader = self.readers[lane as usize].take().filter(|(at, _)| *at == start);
             let mut feed = Feed::new(lane, reader.map(|(_, reader)| reader), start, until);
-            let mut attempt = Attempt { began: Instant::now(), outcomes: Outcomes::new(), surprised: false };
+            let mut attempt = Attempt { began: Instant::now(), outcomes: Outcomes::new(), surprised: false, renewals: 0 };
             let setback = self.attempt(&mut feed, &mut attempt).await?;
             let reached = feed.boundary;
             let Some(setback) = setback else {
@@ -86,7 +91,11 @@ impl Session<'_> {
                     Event::Fault { fault: fault.in_table(&name).at(start), table: Some(name) }
                 }
             };
-            self.handle([event])?;
+            // An operator may have asked for the very refresh that makes this unnecessary.
+            match self.subscription.poke.notified().now_or_never() {
+                Some(()) => self.follow_state()?,
+                None => self.handle([event])?,
+            }
             return Ok(true);
         }
     }
@@ -101,13 +110,10 @@ impl Session<'_> {
             }
             let mut tables = Vec::new();
             for (name, items) in &sorted.tables {
-                // A table that this transaction has written to cannot have been altered since.
-                let age = match attempt.outcomes.contains_key(name) {
-                    true => Duration::MAX,
-                    false if self.careful => attempt.began.elapsed(),
-                    false => DESCRIPTION_LIFE,
-                };
-                match self.pipeline(name, age).await {
+                let old = self.pipelines.get(name).is_some_and(|(_, described)| described.elapsed() > DESCRIPTION_LIFE);
+                let renew = old && attempt.renewals < RENEWALS_IN_A_BATCH;
+                attempt.renewals += u32::from(renew);
+                match self.pipeline(name, renew.then_some(attempt.began)).await {
                     Ok(pipeline) => tables.push((pipeline, &items[..])),
                     Err(error) => return table_setback(name, error),
                 }
@@ -116,6 +122,17 @@ impl Session<'_> {
                 true => self.write_with_care(&tables, attempt).await?,
                 false => self.write_at_speed(&tables, attempt).await?,
             };
+            // Nothing is blamed on the strength of an old description: the column may have been widened since.
+            for (pipeline, _) in &tables {
+                let name = pipeline.schema().name();
+                let blamed = matches!(&setback, Some(Setback::Table(table, _)) if table == name)
+                    || attempt.outcomes.get(name).is_some_and(|outcome| outcome.first_fault.is_some());
+                match self.pipeline(name, blamed.then_some(attempt.began)).await {
+                    Ok(fresh) if !blamed || fresh.table.columns() == pipeline.table.columns() => {}
+                    Ok(_) => return Ok(Some(Setback::Redescribed)),
+                    Err(error) => return table_setback(name, error),
+                }
+            }
             if setback.is_some() {
                 return Ok(setback);
             }
@@ -141,15 +158,6 @@ impl Session<'_> {
             let plan = pipeline.plan(items, None, &mut self.quarantine, &arena)?;
             if plan.blocked_by.is_some() {
                 return Ok(Some(Setback::NeedsCare));
-            }
-            // No row is blamed on the strength of an old description: the column may have been widened since.
-            if plan.outcome.first_fault.is_some() {
-                let name = pipeline.schema().name();
-                match self.pipeline(name, attempt.began.elapsed()).await {
-                    Ok(fresh) if fresh.table.columns() == pipeline.table.columns() => {}
-                    Ok(_) => return Ok(Some(Setback::Redescribed)),
-                    Err(error) => return table_setback(name, error),
-                }
             }
             plans.push((pipeline, plan));
         }
@@ -184,10 +192,10 @@ impl Session<'_> {
         Ok(None)
     }
 
-    /// The table's pipeline, built on a description of the target's table that is at most `age` old.
-    async fn pipeline(&mut self, name: &TableName, age: Duration) -> Result<Arc<Pipeline>> {
+    /// The table's pipeline, built on a description of the target's table that is no older than `since`.
+    async fn pipeline(&mut self, name: &TableName, since: Option<Instant>) -> Result<Arc<Pipeline>> {
         let layout = match self.pipelines.get(name) {
-            Some((pipeline, described)) if described.elapsed() <= age => return Ok(pipeline.clone()),
+            Some((pipeline, described)) if Some(*described) >= since => return Ok(pipeline.clone()),
             Some((pipeline, _)) => pipeline.layout.clone(),
             None => {
                 let layout = self.subscription.store.layout(&self.subscription.name, name)?;

@@ -74,14 +74,18 @@ impl Cursors {
         self.start(Lane::Behind).into_iter().chain(self.start(Lane::Level)).min()
     }
 
+    /// The name under which the source's table follows the log. It can have only one.
+    pub fn follower(&self, table_id: u64) -> Option<&TableName> {
+        self.following.get(&table_id)
+    }
+
+    pub fn behind(&self) -> &BTreeSet<TableName> {
+        &self.behind
+    }
+
     pub fn follow(&mut self, name: &TableName) {
         let Some(table) = self.tables.get(name) else { return };
-        if self.following.get(&table.table_id) != Some(name) {
-            // The source's table was renamed, and its old name has not been parked yet.
-            if let Some(old_name) = self.following.get(&table.table_id).cloned() {
-                self.freeze(&old_name);
-            }
-            self.following.insert(self.tables[name].table_id, name.clone());
+        if self.following.insert(table.table_id, name.clone()).is_none() {
             self.behind.insert(name.clone());
             self.arriving.insert(name.clone());
             self.regroup = true;
@@ -135,9 +139,11 @@ impl Cursors {
             Lane::Level => self.progress.cursor = self.progress.cursor.max(reached),
             Lane::Behind => {
                 for name in &self.behind {
-                    self.tables.entry(name.clone()).and_modify(|table| table.cursor = table.cursor.max(reached));
+                    if let Some(table) = self.tables.get_mut(name).filter(|table| table.cursor < reached) {
+                        table.cursor = reached;
+                        self.changed.insert(name.clone());
+                    }
                 }
-                self.changed.extend(self.behind.iter().cloned());
                 self.regroup = true;
             }
         }

@@ -11,13 +11,15 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, anyhow, ensure};
 use bumpalo::Bump;
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::maybe_done;
 use spillway_proto::row::Rows;
 use spillway_proto::token::{Ordinal, Position};
 use spillway_proto::v1::snapshot_table_end::Outcome as TableEnd;
 use spillway_proto::v1::upload_request::Message;
 use spillway_proto::v1::{Fault, LoadProgress, Problem, SnapshotTable};
 use spillway_target::{Error, Ledger, Load, Target, Writer};
-use tokio::sync::{OwnedRwLockReadGuard, RwLock, mpsc, oneshot};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::batch::quarantine_full;
@@ -33,6 +35,9 @@ pub struct Job {
     load: Arc<dyn Load>,
     /// Each chunk holds a read lock until it is written, so the write lock is had after the last.
     chunks: Arc<RwLock<()>>,
+    /// Writers of one table get in each other's way in its indexes, which pays only where cores are to spare.
+    /// They take turns in the order of their chunks, which is the source's.
+    turns: Semaphore,
     outcome: Mutex<Outcome>,
     estimated_rows: AtomicU64,
     cancelled: AtomicBool,
@@ -71,6 +76,10 @@ pub type Pin = Arc<Mutex<Position>>;
 
 type Queue = Arc<tokio::sync::Mutex<mpsc::Receiver<(Arc<Job>, Position, Work)>>>;
 
+fn writers() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4))
+}
+
 impl Job {
     pub fn new(name: u64, pipeline: Pipeline, load: Arc<dyn Load>) -> Self {
         Self {
@@ -78,6 +87,7 @@ impl Job {
             pipeline: Arc::new(pipeline),
             load,
             chunks: Arc::default(),
+            turns: Semaphore::new(writers() / 2),
             outcome: Mutex::default(),
             estimated_rows: AtomicU64::default(),
             cancelled: AtomicBool::default(),
@@ -107,9 +117,9 @@ impl Loader {
     pub async fn run(self, jobs: Vec<Arc<Job>>, pin: Pin) -> Result<()> {
         let (work, queue) = mpsc::channel(1);
         let queue = Queue::new(queue.into());
-        let mut writers = JoinSet::new();
-        for _ in 0..std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4)) {
-            writers.spawn(self.clone().write(queue.clone()));
+        let mut tasks = JoinSet::new();
+        for _ in 0..writers() {
+            tasks.spawn(self.clone().write(queue.clone()));
         }
         let receive = async {
             if let Err(problem) = self.receive(jobs, &pin, work).await {
@@ -118,7 +128,7 @@ impl Loader {
             anyhow::Ok(())
         };
         let write = async {
-            while let Some(written) = writers.join_next().await {
+            while let Some(written) = tasks.join_next().await {
                 written??;
             }
             Ok(())
@@ -224,6 +234,9 @@ impl Loader {
         mut writer: Box<dyn Writer>,
     ) -> Result<Box<dyn Writer>> {
         let (arena, mut scratch, mut rows, mut diverted) = (Bump::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut turn = std::pin::pin!(maybe_done(job.turns.acquire()));
+        // Takes a place in the line, and coerces while it waits.
+        turn.as_mut().now_or_never();
         for row in Rows(chunk) {
             let row = row.context("the agent sent a snapshot that cannot be read")?;
             match job.pipeline.coerce(row, &arena, &mut scratch) {
@@ -232,7 +245,9 @@ impl Loader {
             }
         }
         let captured = (rows.len() + diverted.len()) as u64;
+        turn.as_mut().await;
         diverted.extend(narrow::add(&*job.load, &rows, &mut *writer).await?);
+        drop(turn.take_output());
 
         let (name, quarantined) = (job.pipeline.schema().name(), diverted.len() as u64);
         let diverted: Vec<_> =

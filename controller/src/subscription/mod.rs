@@ -6,6 +6,7 @@
 mod batch;
 mod cursors;
 mod feed;
+mod inputs;
 mod load;
 mod narrow;
 mod pipeline;
@@ -121,7 +122,7 @@ impl Subscription {
     /// Runs sessions for as long as the subscription is meant to run. It ends only by being dropped.
     pub async fn supervise(self: Arc<Self>) {
         let (mut spec, mut running) = (self.spec.subscribe(), self.running.subscribe());
-        let (mut backoff, mut careful) = (Backoff::default(), false);
+        let mut backoff = Backoff::default();
         loop {
             drop(running.wait_for(|running| *running).await);
             let mut waiters = self.waiters.lock().await;
@@ -130,24 +131,26 @@ impl Subscription {
                 biased;
                 _ = running.changed() => None,
                 _ = spec.changed() => None,
-                Err(error) = session::run(&self, current, careful, &mut waiters, &mut backoff) => Some(error),
+                Err(error) = session::run(&self, current, &mut waiters, &mut backoff) => Some(error),
             };
             self.save_standing();
             self.hold_log();
             drop(waiters);
-            // A deferred constraint refuses a batch only at its commit. The next session looks for the row.
-            let refused =
-                matches!(error.as_ref().and_then(|error| error.downcast_ref()), Some(TargetError::Refused(_)));
-            let was_careful = std::mem::replace(&mut careful, refused);
-            match error.filter(|error| !error.is::<Stopped>()) {
+            match error.filter(|error| !error.is::<Stopped>() && !self.blame_table(error)) {
                 None => drop(lock(&self.problem).take()),
-                Some(_) if refused && !was_careful => {}
                 Some(error) => {
                     self.report(Some(problem_of(error)));
                     tokio::time::sleep(backoff.next_delay()).await;
                 }
             }
         }
+    }
+
+    /// A commit can fail for one table's sake, at a deferred constraint. Returns whether that changed the state.
+    fn blame_table(&self, error: &anyhow::Error) -> bool {
+        let Some(TargetError::Table(fault)) = error.downcast_ref() else { return false };
+        let table = self.tables().into_iter().find(|table| table.to_string() == fault.table);
+        self.handle([Event::Fault { table, fault: (**fault).clone() }]).is_ok_and(|effects| !effects.is_empty())
     }
 
     pub async fn start(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use spillway_changelog::Reader;
 use spillway_proto::fault::Reason;
 use spillway_proto::token::Position;
@@ -17,6 +18,7 @@ use tokio::task::{self, JoinSet, block_in_place};
 use tokio::time::MissedTickBehavior;
 
 use super::cursors::{Cursors, Lane};
+use super::inputs::{Input, Inputs};
 use super::load::{Job, Loader, Pin, Report};
 use super::pipeline::Pipeline;
 use super::survey::Survey;
@@ -29,6 +31,11 @@ const TICK: Duration = Duration::from_secs(1);
 
 /// How often cursors that moved past nothing of ours are committed, and the standing is stored.
 const HOUSEKEEPING: Duration = Duration::from_secs(30);
+
+const INPUTS_BETWEEN_BATCHES: usize = 64;
+
+/// Tables whose loads end this close together catch up together, and read the log once.
+const LOADS_TOGETHER: Duration = Duration::from_millis(200);
 
 pub(super) struct Session<'s> {
     pub subscription: &'s Subscription,
@@ -51,29 +58,29 @@ pub(super) struct Session<'s> {
     pub pins: HashMap<task::Id, Pin>,
     /// The earliest cursor in the last commit.
     durable_need: Option<Position>,
+    last_load: Instant,
     housekept: Instant,
 }
 
 pub(super) async fn run(
     subscription: &Subscription,
     spec: Spec,
-    careful: bool,
     new_waiters: &mut mpsc::Receiver<Waiter>,
     backoff: &mut Backoff,
 ) -> Result<Infallible> {
-    let (reports, mut reported) = mpsc::channel(2);
+    let (reports, reported) = mpsc::channel(4);
     let mut session = Session::open(subscription, spec, reports).await?;
-    session.careful = careful;
-    let (mut head, mut view) = (subscription.source.log.head(), subscription.source.view());
     let mut tick = tokio::time::interval_at(tokio::time::Instant::now() + TICK, TICK);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (head, view) = (subscription.source.log.head(), subscription.source.view());
+    let mut inputs = Inputs { tick, head, view, reported, new_waiters };
     let (mut waiters, mut recovering) = (Vec::new(), true);
     loop {
-        head.mark_unchanged();
+        inputs.head.mark_unchanged();
         let mut busy = false;
         // Tables that are behind get two turns, so that they gain on the others under any load.
         for lane in [Lane::Level, Lane::Behind, Lane::Behind] {
-            busy |= session.apply(lane).await?;
+            busy |= session.may_go(lane) && session.apply(lane).await?;
             session.regroup()?;
         }
         if std::mem::take(&mut recovering) {
@@ -84,25 +91,32 @@ pub(super) async fn run(
         }
         session.publish();
         session.answer(&mut waiters).await?;
-        tokio::select! {
-            biased;
-            _ = tick.tick() => {
-                session.tick().await?;
-                backoff.reset();
+
+        // All that is ready is heard between two batches, however long a batch takes.
+        let mut may_sleep = !busy && !session.survey.is_due(&session.cursors);
+        for _ in 0..INPUTS_BETWEEN_BATCHES {
+            let next = inputs.next(&mut session.loaders, &subscription.poke);
+            let input = if std::mem::take(&mut may_sleep) { Some(next.await) } else { next.now_or_never() };
+            match input {
+                None | Some(Input::Log) => break,
+                Some(Input::Tick) => {
+                    session.tick().await?;
+                    backoff.reset();
+                }
+                Some(Input::Command) => session.follow_state()?,
+                Some(Input::View) => session.survey.now(),
+                Some(Input::Waiter(waiter)) => waiters.push(waiter),
+                Some(Input::Report(report)) => session.hear(report).await?,
+                Some(Input::LoaderEnded(ended)) => {
+                    let (loader, result) = ended?;
+                    result?;
+                    session.pins.remove(&loader);
+                    session.survey.soon();
+                }
             }
-            () = subscription.poke.notified() => session.follow_state()?,
-            _ = view.changed() => session.survey.now(),
-            Some(waiter) = new_waiters.recv() => waiters.push(waiter),
-            Some(report) = reported.recv() => session.hear(report).await?,
-            Some(ended) = session.loaders.join_next_with_id() => {
-                let (loader, result) = ended?;
-                result?;
-                session.pins.remove(&loader);
-                session.survey.soon();
-            }
-            _ = head.changed() => {}
-            () = std::future::ready(()), if busy || session.survey.is_due(&session.cursors) => {}
         }
+        // A pass that awaits nothing must still let the supervisor end the session.
+        task::coop::consume_budget().await;
     }
 }
 
@@ -149,6 +163,7 @@ impl<'s> Session<'s> {
             loaders: JoinSet::new(),
             pins: HashMap::new(),
             durable_need: None,
+            last_load: Instant::now(),
             housekept: Instant::now(),
         };
         lock(&subscription.standing).tables.clone_from(session.cursors.tables());
@@ -177,7 +192,7 @@ impl<'s> Session<'s> {
     }
 
     /// Acts on the whole state, which an operator may have changed.
-    fn follow_state(&mut self) -> Result<()> {
+    pub fn follow_state(&mut self) -> Result<()> {
         let tables = lock(&self.subscription.state).tables.clone();
         tables.iter().for_each(|(name, table)| self.follow(name, Some(table)));
         self.survey.now();
@@ -205,6 +220,17 @@ impl<'s> Session<'s> {
 
     pub fn job(&self, name: &TableName) -> Option<Arc<Job>> {
         lock(&self.subscription.loads).get(name).and_then(Weak::upgrade)
+    }
+
+    fn may_go(&self, lane: Lane) -> bool {
+        let loads_are_ending = || !self.loaders.is_empty() && self.last_load.elapsed() < LOADS_TOGETHER;
+        // A table can join the others with no commit, and so be behind them after a restart. It is mirroring
+        // all the same, so they wait for it.
+        let awaited = self.cursors.behind().iter().any(|name| !self.unsettled.contains(name));
+        match lane {
+            Lane::Level => !awaited,
+            Lane::Behind => awaited || !loads_are_ending(),
+        }
     }
 
     fn regroup(&mut self) -> Result<()> {
@@ -286,6 +312,7 @@ impl<'s> Session<'s> {
             TableCheckpoint { load, table_id, version, continuity, cursor: position, level: false, seen, ledger };
         self.cursors.loaded(name, loaded);
         self.commit(Some(writer)).await?;
+        self.last_load = Instant::now();
         self.durable_need = Some(self.durable_need.map_or(position, |need| need.min(position)));
         self.pipelines.insert(name.clone(), (job.pipeline.clone(), Instant::now()));
         let rows = if ledger.applied == 1 { "row" } else { "rows" };

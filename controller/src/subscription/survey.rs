@@ -135,7 +135,7 @@ impl Session<'_> {
     /// Takes in the tables that the patterns match, and lets go of those that they no longer do.
     async fn choose_tables(&mut self, catalog: &Catalog) -> Result<()> {
         let patterns = Patterns::new(&self.spec.patterns);
-        let (found, removed): (Vec<_>, Vec<_>) = {
+        let (found, mut removed): (Vec<_>, Vec<_>) = {
             let state = lock(&self.subscription.state);
             let names = catalog.tables.iter().map(|table| table.schema().name());
             // A loaded table that has vanished stays, parked, so that its loss is seen.
@@ -146,6 +146,12 @@ impl Session<'_> {
                 removed.cloned().collect(),
             )
         };
+        // A load holds its claim until it has let go, and that may need this session.
+        for job in removed.iter().filter_map(|name| self.job(name)).collect::<Vec<_>>() {
+            job.cancel();
+            removed.retain(|name| name != job.pipeline.schema().name());
+            self.survey.soon();
+        }
         for name in &removed {
             // In this order, so that a crash between the two cannot leave a claim that nobody knows of.
             self.cursors.forget(name);
@@ -154,7 +160,7 @@ impl Session<'_> {
             }
             self.quarantine.unstage(name)?;
             lock(&self.subscription.standing).tables.remove(name);
-            lock(&self.subscription.loads).remove(name).and_then(|job| job.upgrade()).inspect(|job| job.cancel());
+            lock(&self.subscription.loads).remove(name);
         }
         let found = found.into_iter().map(|name| Event::Found { table: name.clone(), load: new_load() });
         self.handle(removed.into_iter().map(|table| Event::Removed { table }).chain(found))
@@ -214,9 +220,7 @@ impl Session<'_> {
     }
 
     async fn start_loads(&mut self, mut wanted: Vec<(Arc<CatalogTable>, TableState)>, thorough: bool) -> Result<()> {
-        wanted.retain(|(table, state)| {
-            self.job(table.schema().name()).is_none_or(|job| job.name != state.load || job.is_cancelled())
-        });
+        wanted.retain(|(table, _)| self.job(table.schema().name()).is_none_or(|job| job.is_cancelled()));
         if wanted.is_empty() {
             return Ok(());
         }
@@ -229,7 +233,9 @@ impl Session<'_> {
         let (mut jobs, mut events) = (Vec::new(), Vec::new());
         for (layout, state) in wanted {
             let name = layout.schema().name().clone();
-            if self.job(&name).is_some() || state.phase != Phase::Loading && !recheck {
+            // A renamed table is loaded under its new name once the stream has parked the old one.
+            let renamed = self.cursors.follower(layout.schema().table_id).is_some();
+            if renamed || self.job(&name).is_some() || state.phase != Phase::Loading && !recheck {
                 continue;
             }
             events.push(match self.prepare(layout, &state).await? {

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-const PAUSE: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_millis(10);
 /// A read of this size shows that the agent, and not the server, is the slower.
 const AMPLE_READ_BYTES: usize = 1 << 20;
 const LARGE_TRANSACTION_BYTES: usize = 64 << 10;

@@ -66,7 +66,7 @@ pub async fn read(
     let present = server.connect().await?;
     let plan = plan::make(&present, tables).await.map_err(failed("measure the tables of"))?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (position, clients) = take(&server, cores.clamp(2, 4).min(plan.pieces.len()), &upload).await?;
+    let (position, clients) = take(&server, cores.clamp(2, 4).min(plan.pieces.iter().map(Vec::len).sum()), &upload).await?;
 
     log::mark(&present, &marker).await?;
     let position = Bytes::copy_from_slice(position.all_before().as_bytes());

@@ -9,8 +9,10 @@ use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
 use crate::postgres::catalog::Table;
+use crate::upload::CHUNK_BYTES;
 
-const PIECE_BYTES: f64 = (32 << 20) as f64;
+/// A piece is about one chunk, so that a worker can read all of it while it waits for its turn to send.
+const PIECE_BYTES: f64 = (CHUNK_BYTES - CHUNK_BYTES / 8) as f64;
 
 /// Measuring a table waits for DDL on it, so for one under DDL the statistics have to do.
 const SIZES: &str = "
@@ -29,8 +31,8 @@ const SIZES: &str = "
     WHERE c.oid = ANY ($1)";
 
 pub struct Plan {
-    /// Each table's together, the largest table first.
-    pub pieces: Vec<Piece>,
+    /// Each table's in order, the largest table first.
+    pub pieces: Vec<Vec<Piece>>,
     pub estimated_rows: BTreeMap<u64, u64>,
 }
 
@@ -67,10 +69,12 @@ pub async fn make(client: &Client, tables: Vec<Arc<Table>>) -> Result<Plan, toki
     for (sizes, table) in tables {
         plan.estimated_rows.insert(table.schema.table_id, sizes.iter().map(|size| size.rows).sum());
         let mut first_page = 0;
-        for end_page in boundaries(&sizes).into_iter().map(Some).chain([None]) {
-            plan.pieces.push(Piece { table: table.clone(), first_page, end_page });
-            first_page = end_page.unwrap_or_default();
-        }
+        let piece = |end_page: Option<u64>| Piece {
+            table: table.clone(),
+            first_page: std::mem::replace(&mut first_page, end_page.unwrap_or_default()),
+            end_page,
+        };
+        plan.pieces.push(boundaries(&sizes).into_iter().map(Some).chain([None]).map(piece).collect());
     }
     Ok(plan)
 }
@@ -78,11 +82,13 @@ pub async fn make(client: &Client, tables: Vec<Arc<Table>>) -> Result<Plan, toki
 /// The pages at which one piece ends and the next begins.
 fn boundaries(leaves: &[Size]) -> Vec<u64> {
     let last = leaves.iter().map(|leaf| leaf.pages).max().unwrap_or(0);
+    // The statement for a piece costs more with each leaf that it has to plan.
+    let piece_bytes = PIECE_BYTES * leaves.len() as f64;
     let (mut boundaries, mut page) = (Vec::new(), 0u64);
     loop {
         let reaching = leaves.iter().filter(|leaf| leaf.pages > page);
         let bytes_a_page: f64 = reaching.map(|leaf| leaf.bytes as f64 / leaf.pages as f64).sum();
-        page = page.saturating_add(((PIECE_BYTES / bytes_a_page.max(1.0)) as u64).max(1));
+        page = page.saturating_add(((piece_bytes / bytes_a_page.max(1.0)) as u64).max(1));
         if page >= last {
             return boundaries;
         }
@@ -104,8 +110,8 @@ mod tests {
     #[test]
     fn small_tables_are_one_piece_and_large_values_make_pieces_narrow() {
         assert!(boundaries(&[]).is_empty() && boundaries(&[size(0, 0)]).is_empty());
-        assert!(boundaries(&[size(4096, 8192)]).is_empty());
-        assert_eq!(boundaries(&[size(10_000, 8192)]), [4096, 8192]);
+        assert!(boundaries(&[size(224, 8192)]).is_empty());
+        assert_eq!(boundaries(&[size(500, 8192)]), [224, 448]);
         assert_eq!(boundaries(&[size(3, 1 << 30)]), [1, 2]);
     }
 
@@ -120,7 +126,7 @@ mod tests {
                 prop_assert!(piece[0] < piece[1]);
                 let within = |pages: u64| pages.min(piece[1]).saturating_sub(piece[0]);
                 let bytes: u64 = leaves.iter().map(|&(pages, each)| within(pages) * each).sum();
-                prop_assert!(bytes as f64 <= PIECE_BYTES);
+                prop_assert!(bytes as f64 <= PIECE_BYTES * leaves.len() as f64);
             }
         }
     }

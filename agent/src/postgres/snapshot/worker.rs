@@ -15,6 +15,7 @@ use tokio_postgres::{Client, Error, Statement};
 use super::Load;
 use super::copy::{self, Converter};
 use super::plan::Piece;
+use super::queue::Turn;
 use super::shape::{self, Shape};
 use crate::postgres::catalog::Table;
 use crate::postgres::encoding::Encoding;
@@ -46,10 +47,10 @@ impl Worker {
     }
 
     pub async fn run(self) -> Result<(), Error> {
-        while let Some(piece) = self.load.queue.take() {
+        while let Some((piece, turn)) = self.load.queue.take() {
             let table = &piece.table;
             let outcome = tokio::select! {
-                read = self.read(&piece) => match read {
+                read = self.read(&piece, turn) => match read {
                     Ok(outcome) => outcome,
                     Err(error) => self.explain(table, error).await?,
                 },
@@ -69,7 +70,7 @@ impl Worker {
         Ok(())
     }
 
-    async fn read(&self, piece: &Piece) -> Result<Outcome, Error> {
+    async fn read(&self, piece: &Piece, turn: Turn) -> Result<Outcome, Error> {
         let (table, load) = (&piece.table, &self.load);
         self.client.batch_execute(&format!("LOCK {} IN ACCESS SHARE MODE", copy::relation(table))).await?;
         let (then, now) = tokio::try_join!(
@@ -88,23 +89,24 @@ impl Worker {
         }
 
         let mut messages = std::pin::pin!(self.client.copy_out(&statement).await?);
-        let (mut converter, mut chunk) = (Converter::new(&table.fields, load.encoding), Vec::new());
+        let (mut converter, mut chunk) = (Converter::new(&table.fields, load.encoding), Vec::with_capacity(CHUNK_CAPACITY));
         while let Some(message) = messages.try_next().await? {
             if let Err(error) = converter.push(&message, &mut chunk) {
                 return Ok(again(table, &format!("met a {error}")));
             }
             if chunk.len() >= CHUNK_BYTES {
-                self.send(table, chunk).await;
+                self.send(table, &turn, chunk).await;
                 chunk = Vec::with_capacity(CHUNK_CAPACITY);
             }
         }
         if !chunk.is_empty() {
-            self.send(table, chunk).await;
+            self.send(table, &turn, chunk).await;
         }
         Ok(Outcome::Rows(converter.rows))
     }
 
-    async fn send(&self, table: &Table, rows: Vec<u8>) {
+    async fn send(&self, table: &Table, turn: &Turn, rows: Vec<u8>) {
+        turn.comes().await;
         self.load.upload.send(Message::Rows(SnapshotRows { table_id: table.schema.table_id, rows: rows.into() })).await;
     }
 

@@ -91,7 +91,7 @@ impl Connection {
             return Ok(held);
         }
         self.stream.set_timeout(Some(timeout))?;
-        match self.inbox.receive(|room| self.stream.receive(room)) {
+        match self.inbox.receive(|room| self.stream.drain(room)) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
             read => Ok(read?),
         }

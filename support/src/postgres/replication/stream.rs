@@ -15,6 +15,13 @@ use crate::postgres::search::{Address, Attempt};
 use crate::postgres::settings::{Liveness, Settings};
 use crate::postgres::tls;
 
+/// The server sends each row by itself, and on loopback pays for the whole delivery of each packet. Once this little
+/// is unread, the rows gather on its side instead, and come in large packets. Over a network it would limit speed.
+const LOOPBACK_RECEIVE_BYTES: usize = 64 << 10;
+
+/// A read of this size may have left more waiting behind the receive window.
+const CROWDED_READ_BYTES: usize = 16 << 10;
+
 pub struct Stream {
     pub socket: Arc<Socket>,
     tls: Option<Box<Encrypted>>,
@@ -44,6 +51,9 @@ impl Stream {
         stream.set_timeout(settings.connect_timeout)?;
         if let Address::Tcp(ip) = attempt.address {
             watch(&stream.socket, settings.liveness)?;
+            if ip.is_loopback() {
+                stream.socket.set_recv_buffer_size(LOOPBACK_RECEIVE_BYTES)?;
+            }
             if attempt.encryption != SslMode::Disable && stream.offers_tls(attempt.encryption)? {
                 let config = settings.tls.client_config().map_err(Failure::Local)?;
                 let mut session =
@@ -99,6 +109,22 @@ impl Stream {
                 read => return read,
             }
         }
+    }
+
+    /// As `receive`, and goes on for as long as more is there without waiting.
+    pub fn drain(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let mut filled = self.receive(room)?;
+        if filled >= CROWDED_READ_BYTES {
+            self.socket.set_nonblocking(true)?;
+            // What ends the connection is met again by the next read, after these bytes have been used.
+            while filled < room.len()
+                && let Ok(count) = self.receive(&mut room[filled..])
+            {
+                filled += count;
+            }
+            self.socket.set_nonblocking(false)?;
+        }
+        Ok(filled)
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
