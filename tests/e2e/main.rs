@@ -6,6 +6,7 @@ mod commands;
 mod configuration;
 mod connections;
 mod crash;
+mod definitions;
 mod demo;
 mod encodings;
 mod entries;

@@ -2,10 +2,12 @@
 
 use futures_util::try_join;
 use spillway_proto::v1::TableName;
+use spillway_support::postgres::identifier;
 use spillway_support::postgres::types::Types;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Error, Row, Statement};
 
+/// The server cuts a name to 63 bytes at a whole character, so only a name of 60 or more may stand for several.
 const RELATION: &str = "
     SELECT c.oid, c.relkind, row_security_active(c.oid), has_schema_privilege(n.oid, 'USAGE'),
            ARRAY(SELECT privilege FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) privilege
@@ -13,8 +15,13 @@ const RELATION: &str = "
            EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (parts) AND tgenabled = 'O'
                        AND tgfoid <> 'unique_key_recheck'::regproc)
                OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = ANY (parts) AND ev_enabled = 'O'),
-           ARRAY(SELECT format('%s.%I', connamespace::regnamespace, conname) FROM pg_constraint
-                 WHERE conrelid = ANY (parts) AND condeferrable AND contype IN ('p', 'u', 'x'))
+           ARRAY(SELECT unnest(ARRAY[nspname, conname]) FROM pg_constraint JOIN pg_namespace s ON s.oid = connamespace
+                 WHERE conrelid = ANY (parts) AND condeferrable AND contype IN ('p', 'u', 'x')),
+           CASE WHEN greatest(octet_length(n.nspname::text), octet_length(c.relname::text)) >= 60 THEN (
+               SELECT min(table_schema || '.' || table_name) FROM spillway.claims
+               WHERE table_schema::name = n.nspname AND table_name::name = c.relname
+                   AND (table_schema <> $1::text OR table_name <> $2::text)
+           ) END
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace,
          LATERAL (SELECT ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) || c.oid OFFSET 0) tree (parts)
     WHERE n.nspname = $1::text::name AND c.relname = $2::text::name";
@@ -22,7 +29,8 @@ const RELATION: &str = "
 const ATTRIBUTES: &str = "
     SELECT a.attname, a.atttypid, a.atttypmod, a.attnotnull, a.attgenerated <> '', a.attidentity = 'a',
            a.atthasdef OR a.attidentity <> '' OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = a.atttypid),
-           coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation), true)
+           coalesce((SELECT collisdeterministic FROM pg_collation WHERE oid = a.attcollation), true),
+           current_setting('max_identifier_length')::int - octet_length(a.attname::text)
     FROM pg_attribute a WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
 /// A column of an index is of no use to us if it is an expression or has a collation of its own.
@@ -59,6 +67,8 @@ pub struct Relation {
     pub reacts: bool,
     /// Quoted names.
     pub deferrable_constraints: Vec<String>,
+    /// Another table that is written to it, since the target cuts their names to the same.
+    pub namesake: Option<String>,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<Index>,
     pub types: Types,
@@ -77,6 +87,8 @@ pub struct Attribute {
     pub has_default: bool,
     /// Whether its collation, if it has one, tells all different strings apart.
     pub deterministic: bool,
+    /// How many more bytes its name could have.
+    pub name_room: i32,
 }
 
 /// A B-tree over all of a table's rows.
@@ -114,13 +126,16 @@ impl Catalog {
         let types = Types::load(client, &oids).await?;
         let bases: Vec<_> = oids.iter().map(|&oid| types.base_oid(oid)).collect();
         let equalities = client.query(&self.equalities, &[&bases]).await?;
+        let names: Vec<String> = row.try_get(6)?;
+        let (constraints, _) = names.as_chunks();
         Ok(Some(Relation {
             kind: row.try_get::<_, i8>(1)? as u8,
             row_security: row.try_get(2)?,
             schema_usable: row.try_get(3)?,
             missing_privileges: row.try_get(4)?,
             reacts: row.try_get(5)?,
-            deferrable_constraints: row.try_get(6)?,
+            deferrable_constraints: constraints.iter().map(|[schema, name]| constraint_name(schema, name)).collect(),
+            namesake: row.try_get(7)?,
             attributes,
             indexes: indexes.iter().map(index).collect::<Result<_, _>>()?,
             types,
@@ -130,6 +145,10 @@ impl Catalog {
                 .collect::<Result<_, _>>()?,
         }))
     }
+}
+
+pub fn constraint_name(schema: &str, name: &str) -> String {
+    format!("{}.{}", identifier(schema), identifier(name))
 }
 
 fn attribute(row: &Row) -> Result<Attribute, Error> {
@@ -142,6 +161,7 @@ fn attribute(row: &Row) -> Result<Attribute, Error> {
         identity: row.try_get(5)?,
         has_default: row.try_get(6)?,
         deterministic: row.try_get(7)?,
+        name_room: row.try_get(8)?,
     })
 }
 

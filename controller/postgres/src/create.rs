@@ -1,9 +1,11 @@
-//! Makes a missing table, with the schemas and types that it needs.
+//! Makes a missing table, with the schemas, types and functions that it needs.
 
 use foldhash::HashMap;
 use spillway_proto::fault::Reason;
-use spillway_proto::v1::{CatalogTable, ColumnDefinition, TableDefinition, TableName, TableSchema};
-use spillway_support::postgres::{Settings, identifier, qualified};
+use spillway_proto::v1::{
+    CatalogTable, ColumnDefinition, Fault, TableDefinition, TableName, TableSchema, TypeDefinition,
+};
+use spillway_support::postgres::{Settings, identifier, literal, qualified};
 use spillway_target::Result;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Transaction};
@@ -11,10 +13,25 @@ use tokio_postgres::{Client, Transaction};
 use crate::{error, home};
 
 const SCHEMA_EXISTS: &str = "SELECT FROM pg_namespace WHERE nspname = $1::name";
-const TYPE_EXISTS: &str = "SELECT FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace
+const TYPE_COMMENT: &str = "
+    SELECT obj_description(t.oid, 'pg_type') FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace
     WHERE nspname = $1::name AND typname = $2::name";
+const COLLATION_MISSING: &str = "SELECT WHERE to_regcollation($1) IS NULL";
 const TABLE_EXISTS: &str = "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE nspname = $1::name AND relname = $2::name";
+
+/// Nothing that relies on the table can outlive it in a crash, so its commit need not wait for the disk. Functions
+/// may call each other in any order.
+const SETTINGS: &str = "SET LOCAL synchronous_commit = off; SET LOCAL check_function_bodies = off";
+
+/// The server looks into the functions of a generated column, which may rely on the usual `search_path`.
+const USUAL_PATH: &str = "
+    SELECT set_config(name, concat_ws(', ', setting, nullif(reset_val, '')), true)
+    FROM pg_settings WHERE name = 'search_path'";
+
+/// A name this long may be what another was cut to, so a type keeps its whole name in a comment.
+const LONG_NAME: usize = 60;
+const WHOLE_NAME: &str = "Created by Spillway for ";
 
 type Queried<T> = std::result::Result<T, tokio_postgres::Error>;
 
@@ -37,7 +54,7 @@ impl Creator {
         if outcome.as_ref().is_err_and(error::is_name_taken) {
             outcome = self.attempt(client, source.schema(), definition).await;
         }
-        outcome.map_err(|error| {
+        let clash = outcome.map_err(|error| {
             let (role, database) = (identifier(settings.user()), identifier(settings.database()));
             let grant = format!(
                 "Create the table on the target, or run there: GRANT USAGE, CREATE ON SCHEMA {} TO {role}; or, if the \
@@ -45,59 +62,100 @@ impl Creator {
                 identifier(&name.schema)
             );
             error::of_definition(&error, name, "create", &grant)
-        })
+        })?;
+        clash.map_or(Ok(()), |fault| Err(error::unwritable(fault, name)))
     }
 
+    /// Returns a fault if two of the source's types have one name on the target.
     async fn attempt(
         &mut self,
         client: &mut Client,
         schema: &TableSchema,
         definition: &TableDefinition,
-    ) -> Queried<()> {
+    ) -> Queried<Option<Fault>> {
         let name = schema.name();
-        let transaction = client.transaction().await?;
-        // Nothing that relies on the table can outlive it in a crash, so its commit need not wait for the disk.
-        transaction.batch_execute(&format!("SET LOCAL synchronous_commit = off; {}", home::TAKE_TURNS)).await?;
+        let mut transaction = client.transaction().await?;
+        transaction.batch_execute(&format!("{SETTINGS}; {}", home::TAKE_TURNS)).await?;
         if table_exists(&transaction, name).await? {
-            return Ok(());
+            return Ok(None);
+        }
+        if definition.types.iter().any(|needed| needed.name.is_empty()) {
+            transaction.batch_execute(USUAL_PATH).await?;
         }
         for needed in &definition.types {
-            if !exists(&transaction, TYPE_EXISTS, &needed.schema, &needed.name).await? {
-                create_schema(&transaction, &needed.schema).await?;
-                transaction.batch_execute(&needed.create).await?;
+            if let Some(clash) = provide(&transaction, needed).await? {
+                return Ok(Some(clash));
+            }
+        }
+        // A collation that a value is computed with has been insisted on above.
+        let mut definition = definition.clone();
+        for column in &mut definition.columns {
+            if let Some(collation) = &column.collation
+                && !transaction.query_typed(COLLATION_MISSING, &[(collation, Type::TEXT)]).await?.is_empty()
+            {
+                column.collation = None;
             }
         }
         create_schema(&transaction, &name.schema).await?;
-        transaction.batch_execute(&create_table(schema, definition)).await?;
+        transaction.batch_execute(&create_table(schema, &definition)).await?;
 
-        // INHERITS would put the parents' columns first.
-        let inherit = |child, parent| format!("ALTER TABLE {} INHERIT {}", qualified(child), qualified(parent));
         let mut missing_parents = Vec::new();
         for parent in &definition.parents {
             match table_exists(&transaction, parent).await? {
-                true => transaction.batch_execute(&inherit(name, parent)).await?,
+                true => link(&mut transaction, name, parent).await?,
                 false => missing_parents.push(parent.clone()),
             }
         }
-        // Taken out first, so that a child that no longer fits fails its parent only once.
-        let children = self.orphans.remove(name).unwrap_or_default();
-        for child in &children {
-            transaction.batch_execute(&inherit(child, name)).await?;
+        for child in self.orphans.get(name).into_iter().flatten() {
+            link(&mut transaction, child, name).await?;
         }
         transaction.commit().await?;
+        self.orphans.remove(name);
         for parent in missing_parents {
             self.orphans.entry(parent).or_default().push(name.clone());
         }
-        Ok(())
+        Ok(None)
     }
 }
 
-async fn exists(transaction: &Transaction<'_>, query: &str, schema: &str, name: &str) -> Queried<bool> {
-    Ok(!transaction.query_typed(query, &[(&schema, Type::TEXT), (&name, Type::TEXT)]).await?.is_empty())
+/// Makes a type if it is missing. What has no name is no type, and its statement does its own looking.
+async fn provide(transaction: &Transaction<'_>, needed: &TypeDefinition) -> Queried<Option<Fault>> {
+    let TypeDefinition { schema, name, create } = needed;
+    if name.is_empty() {
+        return transaction.batch_execute(create).await.map(|()| None);
+    }
+    let whole = qualified(&TableName::new(schema, name));
+    let is_long = schema.len().max(name.len()) >= LONG_NAME;
+    if let Some(found) = transaction.query_typed_opt(TYPE_COMMENT, &[(schema, Type::TEXT), (name, Type::TEXT)]).await? {
+        let made_for = found.try_get::<_, Option<&str>>(0)?.and_then(|comment| comment.strip_prefix(WHOLE_NAME));
+        return Ok(made_for.filter(|other| is_long && *other != whole).map(|other| {
+            let message = format!("The target cuts the names of the types {whole} and {other} to the same.");
+            Reason::TargetMismatch.fault(message).with_next_step("Rename one of the two at the source.")
+        }));
+    }
+    create_schema(transaction, schema).await?;
+    transaction.batch_execute(create).await?;
+    if is_long {
+        let comment = literal(&format!("{WHOLE_NAME}{whole}"));
+        transaction.batch_execute(&format!("COMMENT ON TYPE {whole} IS {comment}")).await?;
+    }
+    Ok(None)
+}
+
+/// `INHERITS` would put the parents' columns first. A child that its parent refuses, such as one that has dropped a
+/// `NOT NULL`, stays a table by itself.
+async fn link(transaction: &mut Transaction<'_>, child: &TableName, parent: &TableName) -> Queried<()> {
+    let savepoint = transaction.transaction().await?;
+    match savepoint.batch_execute(&format!("ALTER TABLE {} INHERIT {}", qualified(child), qualified(parent))).await {
+        Ok(()) => savepoint.commit().await,
+        Err(error) if error.code().is_some_and(|state| state.code().starts_with("42")) => savepoint.rollback().await,
+        Err(error) => Err(error),
+    }
 }
 
 async fn table_exists(transaction: &Transaction<'_>, name: &TableName) -> Queried<bool> {
-    exists(transaction, TABLE_EXISTS, &name.schema, &name.table).await
+    let found = transaction.query_typed(TABLE_EXISTS, &[(&name.schema, Type::TEXT), (&name.table, Type::TEXT)]).await?;
+    Ok(!found.is_empty())
 }
 
 /// `IF NOT EXISTS` would ask for the privilege even where there is nothing to do.
@@ -130,7 +188,8 @@ fn create_table(schema: &TableSchema, definition: &TableDefinition) -> String {
 fn column(column: &ColumnDefinition) -> String {
     let generated = column.generated.as_ref().map(|expression| format!(" GENERATED ALWAYS AS ({expression}) STORED"));
     let not_null = if column.nullable { "" } else { " NOT NULL" };
-    format!("{} {}{}{not_null}", identifier(&column.name), column.native_type, generated.unwrap_or_default())
+    let collate = column.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
+    format!("{} {}{collate}{}{not_null}", identifier(&column.name), column.native_type, generated.unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -146,6 +205,7 @@ mod tests {
             native_type: "integer".into(),
             nullable: generated.is_some(),
             generated: generated.map(Into::into),
+            collation: None,
         };
         let definition = TableDefinition {
             columns: vec![defined("Id", None), defined("Twice", Some("2 * 2")), defined("Code", None)],

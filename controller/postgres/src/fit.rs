@@ -31,10 +31,16 @@ pub fn table(source: &CatalogTable, relation: &Relation, role: &Role<'_>) -> Res
         return Err(unwritable(fault, name));
     }
 
-    let mut unmatched: HashMap<_, _> = relation.attributes.iter().map(|found| (found.name.as_str(), found)).collect();
+    let by_name: HashMap<_, _> = relation.attributes.iter().map(|found| (found.name.as_str(), found)).collect();
+    let mut unmatched = by_name.clone();
     let (mut columns, mut fields) = (Vec::new(), Vec::new());
     for Column { name: column, .. } in &schema.columns {
-        let found = unmatched.remove(column.as_str()).ok_or_else(|| mismatch(name, column, "is missing"))?;
+        let cut = || relation.attributes.iter().find(|found| is_named(found, column));
+        let found = by_name.get(column.as_str()).copied().or_else(cut);
+        let found = found.ok_or_else(|| mismatch(name, column, "is missing"))?;
+        if unmatched.remove(found.name.as_str()).is_none() {
+            return Err(mismatch(name, &found.name, "stands for two of the source's, whose names are cut to the same"));
+        }
         let data_type = relation.types.data_type(found.type_oid, found.typmod);
         fields.push(field(found, &data_type, relation));
         let nullable = found.generated || !is_required(found, relation);
@@ -74,6 +80,11 @@ fn obstacle(name: &TableName, relation: &Relation, role: &Role<'_>) -> Option<Fa
             Reason::TargetMismatch.fault(format!("On the target, {name} is a view or another kind of non-table.")),
         );
     }
+    if let Some(other) = &relation.namesake {
+        let message = format!("The target cuts the names of {name} and {other} to the same.");
+        let fix = "Rename one of the two at the source, or leave it out of `tables`.";
+        return Some(Reason::TargetMismatch.fault(message).with_next_step(fix));
+    }
     if !relation.schema_usable {
         let message = format!("Role {user} may not use the target's schema {}.", name.schema);
         let grant = format!("GRANT USAGE ON SCHEMA {} TO {user};", identifier(&name.schema));
@@ -101,6 +112,12 @@ fn mismatch(table: &TableName, column: &str, what: &str) -> Error {
     unwritable(Reason::TargetMismatch.fault(format!("The target's column {column} {what}.")).in_column(column), table)
 }
 
+/// A name that fits in the source's encoding may not in the target's, which cuts it at a whole character.
+fn is_named(attribute: &Attribute, name: &str) -> bool {
+    let rest = name.strip_prefix(&attribute.name);
+    rest.is_some_and(|rest| rest.chars().next().is_none_or(|next| next.len_utf8() as i32 > attribute.name_room))
+}
+
 fn is_required(attribute: &Attribute, relation: &Relation) -> bool {
     attribute.not_null || relation.types.refuses_null(attribute.type_oid)
 }
@@ -108,7 +125,7 @@ fn is_required(attribute: &Attribute, relation: &Relation) -> bool {
 /// A plain column that no row brings a value for.
 fn check_extra(source: &CatalogTable, extra: &Attribute, relation: &Relation) -> Result<()> {
     let mut defined = source.definition.iter().flat_map(|definition| &definition.columns);
-    let what = if defined.any(|column| column.name == extra.name && column.generated.is_some()) {
+    let what = if defined.any(|column| is_named(extra, &column.name) && column.generated.is_some()) {
         "must be generated, since the source computes it and does not log its values"
     } else if is_required(extra, relation) && !extra.has_default {
         "is NOT NULL, has no default and is not in the source"
@@ -149,7 +166,8 @@ fn field(attribute: &Attribute, data_type: &DataType, relation: &Relation) -> Fi
 fn choose_lookup(table: &mut PgTable, indexes: &[Index]) {
     let usable = |index: &Index| {
         let in_key = |(name, equals): &(String, String)| {
-            table.key.iter().find(|&&field| table.columns[field].name == *name).map(|&field| (field, equals.clone()))
+            let quoted = identifier(name);
+            table.key.iter().find(|&&field| table.fields[field].quoted == quoted).map(|&field| (field, equals.clone()))
         };
         let prefix: Vec<_> = index.columns.iter().map_while(|column| in_key(column.as_ref()?)).collect();
         let unique = index.unique && prefix.len() == index.columns.len();
@@ -171,8 +189,9 @@ fn choose_lookup(table: &mut PgTable, indexes: &[Index]) {
         (field.exact || field.form == Form::Numeric) && !matches!(field.logical, LogicalType::Bool | LogicalType::Enum)
     });
     filters.sort_by_cached_key(|&field| {
-        let name = &table.columns[field].name;
-        let leads = |index: &&Index| matches!(index.columns.first(), Some(Some((first, _))) if first == name);
+        let name = &table.fields[field].quoted;
+        let leads =
+            |index: &&Index| matches!(index.columns.first(), Some(Some((first, _))) if identifier(first) == *name);
         let best_index = indexes.iter().filter(leads).map(|index| index.unique).max();
         (std::cmp::Reverse(best_index), matches!(table.fields[field].logical, LogicalType::Text | LogicalType::Bytes))
     });
@@ -205,6 +224,7 @@ mod tests {
             type_oid: Type::INT4.oid(),
             typmod: -1,
             not_null: true,
+            name_room: 63 - name.len() as i32,
             ..Attribute::default()
         };
         let index = |(unique, columns): &(bool, &[&str])| Index {

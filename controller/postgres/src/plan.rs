@@ -178,9 +178,12 @@ impl Plan<'_> {
 
     fn group(&mut self, group: &Group<'_>) -> Result<()> {
         let inserts = rows(&group.inserts);
-        if self.careful && !self.table.has_exact_key() && group.updates.len() + inserts.len() > 1 {
-            let all: Vec<_> =
-                group.updates.iter().map(|update| Row(&update.after)).chain(rows(&group.inserts)).collect();
+        // Folding tells keys apart by their bytes, so it may have reordered changes of what is one key to the target.
+        // Deletes are safe: their rows were there before the group began, and they run first.
+        let changes = group.updates.len() + inserts.len() + group.fleeting.len();
+        if self.careful && !self.table.has_exact_key() && changes > 1 {
+            let updated = group.updates.iter().flat_map(|update| update.before.into_iter().chain([Row(&update.after)]));
+            let all: Vec<_> = updated.chain(inserts.iter().chain(&group.fleeting).copied()).collect();
             self.add(Shape::Collisions, &all, Expect::Exactly(0))?;
         }
         self.add(Shape::Delete, &group.deletes, Expect::ToFind(group.deletes.len()))?;

@@ -1,6 +1,6 @@
 //! What the server says about its tables, read with a few queries however many there are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use foldhash::HashMap;
 use spillway_proto::pattern::Patterns;
@@ -9,6 +9,7 @@ use spillway_support::postgres::types::Types;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Error, Row, Transaction};
 
+use super::expressions::{self, Expressions};
 use super::key::{Identity, Index, Keys};
 use super::type_definitions::TypeDefinitions;
 
@@ -37,10 +38,14 @@ const INHERITANCE: &str = "
     SELECT inhrelid, inhparent, xmin::text::int8 FROM pg_inherits
     WHERE NOT inhdetachpending ORDER BY inhrelid, inhseqno";
 
+/// From 18 on, a column that is NOT NULL but NOT VALID may hold nulls.
 const COLUMNS: &str = "
-    SELECT a.attrelid, a.attname::text, a.attnum, a.atttypid, a.atttypmod, NOT a.attnotnull,
-           format_type(a.atttypid, a.atttypmod), d.oid, a.attgenerated = 'v'
-    FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum AND a.attgenerated <> ''
+    SELECT a.attrelid, a.attname::text, a.attnum, a.atttypid, a.atttypmod,
+           NOT a.attnotnull OR (a.attrelid, a.attnum) IN (
+               SELECT conrelid, conkey[1] FROM pg_constraint WHERE contype = 'n' AND NOT convalidated),
+           format_type(a.atttypid, a.atttypmod), a.attgenerated = 'v',
+           nullif(a.attcollation, t.typcollation)::regcollation::text
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     WHERE a.attrelid = ANY ($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attrelid, a.attnum";
 
 const INDEXES: &str = "
@@ -100,6 +105,8 @@ pub struct Relation {
     pub keys: Keys,
     /// Read only for roots.
     pub columns: Vec<Attribute>,
+    /// The expression of each generated column, by its name.
+    pub generated: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Default)]
@@ -111,6 +118,7 @@ pub struct Attribute {
     pub nullable: bool,
     pub native_type: String,
     pub generated: Option<String>,
+    pub collation: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -137,14 +145,11 @@ pub struct Membership {
     pub refuses_updates: bool,
 }
 
-/// Printed expressions of generated columns, by the expression's OID and the names that it may use.
-pub type Expressions = HashMap<(u32, Vec<String>), String>;
-
 #[derive(Default)]
 pub struct Facts {
     pub role: String,
     pub relations: HashMap<u32, Relation>,
-    /// The tables that match, parents first.
+    /// The tables that match, each after its parents and those whose row types it uses.
     pub roots: Vec<u32>,
     pub publication: Publication,
     pub types: Types,
@@ -177,7 +182,8 @@ impl Facts {
         facts.read_relations(transaction).await?;
         facts.choose_roots(patterns);
         facts.read_keys(transaction).await?;
-        facts.read_columns(transaction, expressions).await?;
+        facts.read_columns(transaction).await?;
+        expressions::read(transaction, &mut facts, expressions).await?;
         facts.read_publication(transaction, version, publication).await?;
 
         let mut types: Vec<u32> =
@@ -185,7 +191,8 @@ impl Facts {
         types.sort_unstable();
         types.dedup();
         facts.types = Types::load(transaction, &types).await?;
-        facts.definitions = TypeDefinitions::read(transaction, &types).await?;
+        facts.definitions = TypeDefinitions::read(transaction, &facts.roots).await?;
+        facts.order_roots();
         Ok(facts)
     }
 
@@ -233,13 +240,22 @@ impl Facts {
         };
         let mut roots: Vec<_> =
             self.relations.values().filter(is_users).filter(|t| patterns.matches(&t.name)).collect();
-        roots.sort_by_cached_key(|table| (self.depth(table), &table.name));
+        roots.sort_by_key(|table| &table.name);
         self.roots = roots.iter().map(|table| table.oid).collect();
     }
 
-    fn depth(&self, table: &Relation) -> usize {
-        let parents = table.parents.iter().filter_map(|oid| self.relations.get(oid));
-        parents.map(|parent| self.depth(parent) + 1).max().unwrap_or(0)
+    fn order_roots(&mut self) {
+        let (mut unplaced, mut ordered) = (self.roots.iter().copied().collect(), Vec::new());
+        self.roots.iter().for_each(|&oid| self.place(oid, &mut unplaced, &mut ordered));
+        self.roots = ordered;
+    }
+
+    fn place(&self, oid: u32, unplaced: &mut HashSet<u32>, ordered: &mut Vec<u32>) {
+        if let Some(table) = self.relations.get(&oid).filter(|_| unplaced.remove(&oid)) {
+            let earlier = table.parents.iter().copied().chain(self.definitions.relations_used_by(oid));
+            earlier.for_each(|other| self.place(other, unplaced, ordered));
+            ordered.push(oid);
+        }
     }
 
     async fn read_keys(&mut self, transaction: &Transaction<'_>) -> Result<(), Error> {
@@ -263,18 +279,10 @@ impl Facts {
         Ok(())
     }
 
-    async fn read_columns(
-        &mut self,
-        transaction: &Transaction<'_>,
-        expressions: &mut Expressions,
-    ) -> Result<(), Error> {
-        let mut generated = Vec::new();
+    async fn read_columns(&mut self, transaction: &Transaction<'_>) -> Result<(), Error> {
         for row in transaction.query_typed(COLUMNS, &[(&self.roots, Type::OID_ARRAY)]).await? {
             let Some(table) = self.relations.get_mut(&row.try_get(0)?) else { continue };
-            if let Some(expression) = row.try_get::<_, Option<u32>>(7)? {
-                generated.push((table.oid, table.columns.len(), expression));
-            }
-            table.keys.has_virtual_column |= row.try_get::<_, bool>(8)?;
+            table.keys.has_virtual_column |= row.try_get::<_, bool>(7)?;
             table.columns.push(Attribute {
                 name: row.try_get(1)?,
                 number: row.try_get(2)?,
@@ -283,22 +291,8 @@ impl Facts {
                 nullable: row.try_get(5)?,
                 native_type: row.try_get(6)?,
                 generated: None,
+                collation: row.try_get(8)?,
             });
-        }
-        // Printing an expression waits for any DDL on its table, so each is printed only once.
-        let mut known = std::mem::take(expressions);
-        for (table, place, oid) in generated {
-            let Some(table) = self.relations.get_mut(&table) else { continue };
-            let key = (oid, table.columns.iter().map(|column| column.name.clone()).collect());
-            let expression = match known.remove(&key) {
-                Some(expression) => expression,
-                None => {
-                    let print = "SELECT coalesce(pg_get_expr(adbin, adrelid), '') FROM pg_attrdef WHERE oid = $1";
-                    transaction.query_typed_one(print, &[(&oid, Type::OID)]).await?.try_get(0)?
-                }
-            };
-            table.columns[place].generated = Some(expression.clone());
-            expressions.insert(key, expression);
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ use super::key::{Choice, Remedy};
 /// none breaks the application.
 pub fn find(facts: &Facts, tree: &Tree, choice: &Choice, supplied: bool) -> Option<Fault> {
     let fault = unsupported(tree)
+        .or_else(|| computed_apart(tree))
         .or_else(|| no_key(tree, choice))
         .or_else(|| unreadable(facts, tree, supplied))
         .or_else(|| if supplied { None } else { not_owned(facts, tree) })
@@ -42,6 +43,21 @@ fn unsupported(tree: &Tree) -> Option<Fault> {
         Reason::Unsupported
             .fault(format!("{name} is unlogged, so its changes are not in the log."))
             .with_next_step(format!("{fix}, or leave the table out of `tables`."))
+    })
+}
+
+/// The log leaves generated values out, and the target has only the root's expression to compute them with.
+fn computed_apart(tree: &Tree) -> Option<Fault> {
+    let root = tree.root;
+    tree.leaves().find_map(|leaf| {
+        // A table that was just dropped has empty expressions.
+        let differs = |(column, own): &(&String, &String)| {
+            !own.is_empty() && root.generated.get(*column).is_none_or(|shared| shared != *own && !shared.is_empty())
+        };
+        let (column, _) = leaf.generated.iter().find(differs)?;
+        let message = format!("The partition {} computes {column} otherwise than {}.", leaf.sql_name, root.sql_name);
+        let fix = "Give the partition the same definition of the column, or leave the table out of `tables`.";
+        Some(Reason::Unsupported.fault(message).in_column(column).with_next_step(fix))
     })
 }
 
@@ -175,6 +191,14 @@ mod tests {
             let next_step = next_step(&table, publication(member), choice, supplied);
             assert!(next_step.contains(sql), "{next_step}");
         }
+    }
+
+    #[test]
+    fn a_partition_must_compute_as_its_root_does() {
+        let computing = |expression: &str| Relation { generated: [("g".into(), expression.into())].into(), ..table() };
+        let root = Relation { kind: Kind::Partitioned, ..computing("a * 2") };
+        let column = |leaf| computed_apart(&Tree { root: &root, members: vec![&root, &leaf] }).map(|f| f.column);
+        assert_eq!((column(computing("a * 2")), column(computing("a * 3"))), (None, Some("g".into())));
     }
 
     #[test]

@@ -20,7 +20,8 @@ impl Fingerprint {
             format!("pg_index WHERE {}", of_tables("indrelid")),
             format!("pg_inherits WHERE {}", of_tables("inhrelid")),
             "pg_type WHERE oid >= 16384 AND typrelid = 0 AND typelem = 0".into(),
-            "pg_constraint WHERE contypid >= 16384".into(),
+            "pg_constraint WHERE contypid >= 16384 OR contype = 'n' AND NOT convalidated".into(),
+            "pg_proc WHERE oid >= 16384 AND provolatile = 'i'".into(),
             "pg_namespace WHERE NOT starts_with(nspname, 'pg_')".into(),
         ];
         parts.extend(["pg_enum", "pg_auth_members", "pg_publication", "pg_publication_rel"].map(String::from));

@@ -1,8 +1,10 @@
 //! The source's tables: which there are, how their rows are laid out, and which cannot be captured.
 //!
 //! `facts` asks the server; the rest decides from its answers alone. No query here locks a table, except to print
-//! a generated column's expression for the first time.
+//! a generated column's expression: once, or at each reading if the table's row type is in use.
 
+mod definition_queries;
+mod expressions;
 mod facts;
 mod faults;
 mod fingerprint;
@@ -18,8 +20,9 @@ use spillway_proto::pattern::Patterns;
 use spillway_proto::v1::CatalogTable;
 use tokio_postgres::{Client, IsolationLevel};
 
+use self::expressions::Expressions;
+use self::facts::Facts;
 pub use self::facts::REFUSES_UPDATES;
-use self::facts::{Expressions, Facts};
 use self::fingerprint::Fingerprint;
 pub use self::table::{Field, Table, schema};
 use super::publication::Member;

@@ -126,13 +126,14 @@ fn definition(facts: &Facts, tree: &Tree) -> TableDefinition {
         native_type: column.native_type.clone(),
         nullable: column.nullable,
         generated: column.generated.clone(),
+        collation: column.collation.clone(),
     });
     TableDefinition {
         dialect: "postgresql".into(),
         columns: columns.collect(),
         primary_key: primary.map(|index| index.columns.clone()).unwrap_or_default(),
         primary_key_deferrable: primary.is_some_and(|index| index.deferrable),
-        types: facts.definitions.needed_by(root.columns.iter().map(|column| column.type_oid)),
+        types: facts.definitions.needed_by(root.oid),
         parents: root
             .parents
             .iter()

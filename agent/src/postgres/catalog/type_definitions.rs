@@ -1,127 +1,174 @@
-//! The statements that create a table's user-defined types in another database.
+//! The statements that give another database what a table needs: types, collations, extensions and functions.
+//!
+//! A type's statement is for a database that lacks the type. Every other has no name, and looks for itself.
 
 use std::collections::HashSet;
 
 use foldhash::HashMap;
 use spillway_proto::v1::TypeDefinition;
+use spillway_support::postgres::literal;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Error, Transaction};
 
-/// Every database has the types below this.
-const FIRST_USER_OID: u32 = 16384;
+use super::definition_queries::{OTHERS, PARTS, PRELUDE, TYPES};
 
-/// A domain's check is left out if existing values may break it, or if it calls a user's function, which the other
-/// database would lack. A table's row type can only be made by making the table.
-const DEFINITIONS: &str = "
-    WITH checks AS NOT MATERIALIZED (
-        SELECT k.oid, k.contypid, k.conname FROM pg_constraint k
-        WHERE k.contype = 'c' AND k.convalidated AND NOT EXISTS (
-            SELECT FROM pg_depend d
-            WHERE d.classid = 'pg_constraint'::regclass AND d.objid = k.oid AND d.refobjid >= 16384
-              AND d.refclassid <> 'pg_type'::regclass
-              AND NOT EXISTS (SELECT FROM pg_depend e
-                              WHERE e.classid = d.refclassid AND e.objid = d.refobjid AND e.deptype = 'e'))
-    )
-    SELECT t.oid, n.nspname::text, t.typname::text,
-        CASE
-        WHEN t.typcategory = 'A' AND t.typtype = 'b' OR t.typtype = 'm' THEN NULL
-        WHEN x.oid IS NOT NULL THEN
-            format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %s', x.extname, x.extnamespace::regnamespace)
-        WHEN t.typtype = 'e' THEN format('CREATE TYPE %I.%I AS ENUM (%s)', n.nspname, t.typname,
-            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
-             FROM pg_enum WHERE enumtypid = t.oid))
-        WHEN t.typtype = 'd' THEN format('CREATE DOMAIN %I.%I AS %s%s%s', n.nspname, t.typname,
-            format_type(t.typbasetype, t.typtypmod), CASE WHEN t.typnotnull THEN ' NOT NULL' END,
-            (SELECT string_agg(format(' CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)), '' ORDER BY conname)
-             FROM checks WHERE contypid = t.oid))
-        WHEN t.typtype = 'c' THEN format(
-            CASE WHEN c.relkind IN ('r', 'p') THEN 'CREATE TABLE %I.%I (%s%s)' ELSE 'CREATE TYPE %I.%I AS (%s%s)' END,
-            n.nspname, t.typname,
-            (SELECT string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
-             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-            (SELECT ', ' || pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'))
-        WHEN t.typtype = 'r' THEN format('CREATE TYPE %I.%I AS RANGE (%s)', n.nspname, t.typname, concat_ws(', ',
-            'subtype = ' || format_type(r.rngsubtype, -1),
-            'multirange_type_name = ' || format_type(r.rngmultitypid, -1),
-            (SELECT format('subtype_opclass = %s.%I', opcnamespace::regnamespace, opcname)
-             FROM pg_opclass WHERE oid = r.rngsubopc AND NOT opcdefault),
-            (SELECT format('collation = %s.%I', collnamespace::regnamespace, collname)
-             FROM pg_collation WHERE oid = r.rngcollation AND collname <> 'default'),
-            CASE WHEN r.rngsubdiff::oid BETWEEN 1 AND 16383 THEN 'subtype_diff = ' || r.rngsubdiff::text END))
-        END,
-        ARRAY[t.typelem, t.typbasetype, coalesce(r.rngsubtype, 0)]
-            || ARRAY(SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid)
-            || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
-            || ARRAY(SELECT d.refobjid FROM checks k
-                     JOIN pg_depend d ON d.classid = 'pg_constraint'::regclass AND d.objid = k.oid
-                     WHERE k.contypid = t.oid AND d.refclassid = 'pg_type'::regclass ORDER BY 1)
-    FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace
-    LEFT JOIN pg_class c ON c.oid = t.typrelid
-    LEFT JOIN pg_range r ON r.rngtypid = t.oid
-    LEFT JOIN pg_depend d ON d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e'
-    LEFT JOIN pg_extension x ON x.oid = d.refobjid
-    WHERE t.oid = ANY ($1)";
+/// The OIDs of `pg_type`, `pg_class` and `pg_collation`.
+const TYPE: u32 = 1247;
+const RELATION: u32 = 1259;
+const COLLATION: u32 = 3456;
+
+/// A catalogue's OID, and that of one of its rows.
+type Object = (u32, u32);
 
 #[derive(Default)]
-pub struct TypeDefinitions(HashMap<u32, Entry>);
+pub struct TypeDefinitions(HashMap<Object, Entry>);
 
+#[derive(Default)]
 struct Entry {
-    /// None for an array or a multirange, which come with the type that they are made of.
+    /// None for what comes with another object, as an array does, and for what cannot be made.
     definition: Option<TypeDefinition>,
-    parts: Vec<u32>,
+    /// Each says whether a value is computed from it.
+    parts: Vec<(Object, bool)>,
 }
 
 impl TypeDefinitions {
-    /// Reads these types and all that they are made of, one level of nesting at a time.
-    pub async fn read(transaction: &Transaction<'_>, types: &[u32]) -> Result<Self, Error> {
-        let (mut entries, mut wanted) = (HashMap::default(), types.to_vec());
-        loop {
-            wanted.retain(|oid| *oid >= FIRST_USER_OID && !entries.contains_key(oid));
-            if wanted.is_empty() {
-                return Ok(Self(entries));
+    /// Reads all that these tables are made of, one level of nesting at a time.
+    pub async fn read(transaction: &Transaction<'_>, tables: &[u32]) -> Result<Self, Error> {
+        let mut entries: HashMap<Object, Entry> = HashMap::default();
+        let mut wanted: HashSet<Object> = tables.iter().map(|&oid| (RELATION, oid)).collect();
+        while !wanted.is_empty() {
+            entries.extend(wanted.iter().map(|&object| (object, Entry::default())));
+            let (classes, oids): (Vec<u32>, Vec<u32>) = wanted.drain().unzip();
+            let ask = async |query: &str| {
+                let sql = format!("{PRELUDE} {query}");
+                transaction.query_typed(&sql, &[(&classes, Type::OID_ARRAY), (&oids, Type::OID_ARRAY)]).await
+            };
+            for row in ask(PARTS).await? {
+                let part = (row.try_get(2)?, row.try_get(3)?);
+                wanted.extend((!entries.contains_key(&part)).then_some(part));
+                entries.entry((row.try_get(0)?, row.try_get(1)?)).or_default().parts.push((part, row.try_get(4)?));
             }
-            for row in transaction.query_typed(DEFINITIONS, &[(&std::mem::take(&mut wanted), Type::OID_ARRAY)]).await? {
-                let (schema, name, parts): (_, _, Vec<u32>) = (row.try_get(1)?, row.try_get(2)?, row.try_get(4)?);
-                let definition =
-                    row.try_get::<_, Option<String>>(3)?.map(|create| TypeDefinition { schema, name, create });
-                wanted.extend(&parts);
-                entries.insert(row.try_get(0)?, Entry { definition, parts });
+            if classes.iter().all(|&class| class == RELATION) {
+                continue;
+            }
+            for row in ask(TYPES).await? {
+                let statements: Vec<Option<String>> = row.try_get(3)?;
+                let [Some(collated), Some(plain)] = &statements[..] else { continue };
+                let (schema, name, create) = (row.try_get(1)?, row.try_get(2)?, collated_if_possible(collated, plain));
+                entries.entry((TYPE, row.try_get(0)?)).or_default().definition =
+                    Some(TypeDefinition { schema, name, create });
+            }
+            for row in ask(OTHERS).await? {
+                let Some(statement) = row.try_get(4)? else { continue };
+                let create = if_missing(row.try_get(2)?, row.try_get(3)?, statement);
+                entries.entry((row.try_get(0)?, row.try_get(1)?)).or_default().definition =
+                    Some(TypeDefinition { create, ..TypeDefinition::default() });
             }
         }
+        Ok(Self(entries))
     }
 
-    /// Each type once, after those that it is made of.
-    pub fn needed_by(&self, types: impl Iterator<Item = u32>) -> Vec<TypeDefinition> {
-        let (mut seen, mut ordered) = (HashSet::new(), Vec::new());
-        types.for_each(|oid| self.visit(oid, &mut seen, &mut ordered));
+    /// Each after those that it is made of. A collation may fail to be made, unless a value is computed with it.
+    pub fn needed_by(&self, table: u32) -> Vec<TypeDefinition> {
+        let (mut made, mut ordered) = (HashSet::new(), Vec::new());
+        for (object, computes) in self.closure(table) {
+            let optional = object.0 == COLLATION && !computes;
+            let definition = self.0.get(&object).and_then(|entry| entry.definition.clone());
+            if let Some(mut definition) = definition.filter(|_| made.insert((object, optional))) {
+                if optional {
+                    definition.create =
+                        block(&format!("EXECUTE {}; EXCEPTION WHEN OTHERS THEN NULL;", literal(&definition.create)));
+                }
+                ordered.push(definition);
+            }
+        }
         ordered
     }
 
-    fn visit(&self, oid: u32, seen: &mut HashSet<u32>, ordered: &mut Vec<TypeDefinition>) {
-        if let Some(entry) = self.0.get(&oid).filter(|_| seen.insert(oid)) {
-            entry.parts.iter().for_each(|&part| self.visit(part, seen, ordered));
-            ordered.extend(entry.definition.clone());
-        }
+    /// The relations whose row types the table uses, at any depth.
+    pub fn relations_used_by(&self, table: u32) -> impl Iterator<Item = u32> {
+        let objects = self.closure(table).into_iter().map(|(object, _)| object);
+        objects.filter(move |&(class, oid)| class == RELATION && oid != table).map(|(_, oid)| oid)
     }
+
+    fn closure(&self, table: u32) -> Vec<(Object, bool)> {
+        let mut ordered = Vec::new();
+        self.visit((RELATION, table), false, &mut HashSet::new(), &mut ordered);
+        ordered
+    }
+
+    fn visit(
+        &self,
+        object: Object,
+        computes: bool,
+        seen: &mut HashSet<(Object, bool)>,
+        ordered: &mut Vec<(Object, bool)>,
+    ) {
+        // An object that is met again among its own parts must still come after them.
+        let known = seen.contains(&(object, true)) || seen.contains(&(object, computes));
+        let Some(entry) = self.0.get(&object).filter(|_| !known) else { return };
+        seen.extend([(object, false), (object, true)]);
+        entry.parts.iter().for_each(|&(part, from)| self.visit(part, computes || from, seen, ordered));
+        if !computes {
+            seen.remove(&(object, true));
+        }
+        ordered.push((object, computes));
+    }
+}
+
+fn block(body: &str) -> String {
+    format!("DO {}", literal(&format!("BEGIN {body} END")))
+}
+
+fn collated_if_possible(collated: &str, plain: &str) -> String {
+    if collated == plain {
+        return plain.into();
+    }
+    let (collated, plain) = (literal(collated), literal(plain));
+    block(&format!("EXECUTE {collated}; EXCEPTION WHEN undefined_object OR invalid_schema_name THEN EXECUTE {plain};"))
+}
+
+/// `schema` is quoted, and `missing` is a condition.
+fn if_missing(schema: &str, missing: &str, statement: &str) -> String {
+    let create_schema = format!("IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;", literal(schema));
+    block(&format!("IF {missing} THEN {create_schema} EXECUTE {}; END IF;", literal(statement)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn entry(create: Option<&str>, parts: &[(Object, bool)]) -> Entry {
+        let definition = create.map(|create| TypeDefinition { create: create.into(), ..TypeDefinition::default() });
+        Entry { definition, parts: parts.into() }
+    }
+
+    fn statements<const N: usize>(entries: [(Object, Entry); N]) -> Vec<String> {
+        TypeDefinitions(entries.into_iter().collect()).needed_by(9).into_iter().map(|needed| needed.create).collect()
+    }
+
     #[test]
     fn a_type_follows_its_parts_and_comes_once() {
-        let entry = |name: Option<&str>, parts: &[u32]| Entry {
-            definition: name.map(|name| TypeDefinition { name: name.into(), ..TypeDefinition::default() }),
-            parts: parts.into(),
-        };
-        let entries = [
-            (1, entry(Some("composite"), &[2, 4, 23])),
-            (2, entry(None, &[3])),
-            (3, entry(Some("enum"), &[])),
-            (4, entry(Some("domain"), &[3, 4])),
-        ];
-        let ordered = TypeDefinitions(entries.into_iter().collect()).needed_by([1, 4, 25].into_iter());
-        assert_eq!(Vec::from_iter(ordered.iter().map(|definition| &definition.name)), ["enum", "domain", "composite"]);
+        let ordered = statements([
+            ((RELATION, 9), entry(None, &[((TYPE, 1), false), ((TYPE, 4), true)])),
+            ((TYPE, 1), entry(Some("composite"), &[((TYPE, 2), false), ((TYPE, 4), false)])),
+            ((TYPE, 2), entry(None, &[((TYPE, 3), false)])),
+            ((TYPE, 3), entry(Some("enum"), &[])),
+            ((TYPE, 4), entry(Some("domain"), &[((TYPE, 4), true), ((TYPE, 5), true)])),
+            ((TYPE, 5), entry(Some("checked"), &[])),
+        ]);
+        assert_eq!(ordered, ["enum", "checked", "domain", "composite"]);
+    }
+
+    #[test]
+    fn a_collation_is_required_only_where_a_value_is_computed_from_it() {
+        for computes in [false, true] {
+            let ordered = statements([
+                ((RELATION, 9), entry(None, &[((TYPE, 1), false), ((TYPE, 1), computes)])),
+                ((TYPE, 1), entry(Some("domain"), &[((COLLATION, 2), false)])),
+                ((COLLATION, 2), entry(Some("collation"), &[])),
+            ]);
+            assert_eq!(ordered.contains(&"collation".into()), computes);
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The web's rules refuse three things that PostgreSQL's manual teaches and libpq accepts: a self-signed
 //! certificate that is its own root, a version 1 certificate, and a host name given only as the common name.
+//! They also trust a root whatever it says of itself, which libpq does not.
 
 use std::sync::Arc;
 
@@ -16,8 +17,9 @@ use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, Sign
 use x509_cert::der::asn1::AnyRef;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::pkix::constraints::name::GeneralSubtree;
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, NameConstraints, SubjectAltName};
 use x509_cert::spki::AlgorithmIdentifierOwned;
 use x509_cert::{Certificate, Version};
 
@@ -31,8 +33,9 @@ pub struct Verifier {
 
 #[derive(Debug)]
 pub struct Trust {
-    roots: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
+    roots: Vec<Certificate>,
+    /// None if no root may sign.
+    chains: Option<Arc<WebPkiServerVerifier>>,
     /// Only `chains` consults revocation lists, so with one nothing is accepted without it.
     revocable: bool,
 }
@@ -43,24 +46,39 @@ impl Trust {
         revocations: Vec<CertificateRevocationListDer<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, VerifierBuilderError> {
-        let (mut store, revocable) = (RootCertStore::empty(), !revocations.is_empty());
-        store.add_parsable_certificates(roots.iter().cloned());
-        let chains =
-            WebPkiServerVerifier::builder_with_provider(store.into(), provider).with_crls(revocations).build()?;
-        Ok(Self { roots, chains, revocable })
+        let (mut store, revocable, now) = (RootCertStore::empty(), !revocations.is_empty(), UnixTime::now());
+        let (ders, roots): (Vec<_>, Vec<_>) = roots.iter().filter_map(|der| Some((der, parse(der).ok()?))).unzip();
+        if roots.is_empty() {
+            return Err(VerifierBuilderError::NoRootAnchors);
+        }
+        let signers = ders.into_iter().zip(&roots).filter(|(_, root)| may_sign(root, now));
+        store.add_parsable_certificates(signers.map(|(der, _)| der.clone()));
+        let chains = (!store.is_empty()).then(|| {
+            let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider);
+            builder.with_crls(revocations).enforce_revocation_expiration().build()
+        });
+        Ok(Self { roots, chains: chains.transpose()?, revocable })
     }
 
     /// Whether a root vouches directly for a certificate of a kind that `chains` cannot judge.
-    fn vouches_for(
-        &self,
-        der: &CertificateDer,
-        certificate: &Certificate,
-        algorithms: &WebPkiSupportedAlgorithms,
-    ) -> bool {
-        let mut roots = self.roots.iter().filter_map(|root| Certificate::from_der(root).ok());
-        self.roots.iter().any(|root| root == der)
+    fn vouches_for(&self, certificate: &Certificate, algorithms: &WebPkiSupportedAlgorithms, now: UnixTime) -> bool {
+        self.roots.contains(certificate)
             || certificate.tbs_certificate.version == Version::V1
-                && roots.any(|root| issued(&root, certificate, algorithms))
+                && self.roots.iter().any(|root| may_sign(root, now) && issued(root, certificate, algorithms))
+    }
+
+    /// Every certificate that may be above this one, going by names alone.
+    fn above(&self, certificate: &Certificate, intermediates: &[CertificateDer]) -> Result<Vec<Certificate>, Error> {
+        let mut rest = intermediates.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        rest.extend(self.roots.iter().cloned());
+        let (mut above, mut issuers) = (Vec::new(), vec![certificate.tbs_certificate.issuer.clone()]);
+        while let Some(issuer) = issuers.pop() {
+            for found in rest.extract_if(.., |other| other.tbs_certificate.subject == issuer) {
+                issuers.push(found.tbs_certificate.issuer.clone());
+                above.push(found);
+            }
+        }
+        Ok(above)
     }
 }
 
@@ -76,17 +94,27 @@ impl ServerCertVerifier for Verifier {
         use CertificateError::*;
         let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
         let certificate = parse(der)?;
-        match trust.chains.verify_server_cert(der, intermediates, name, ocsp, now) {
+        let verify =
+            |chains: &Arc<WebPkiServerVerifier>| chains.verify_server_cert(der, intermediates, name, ocsp, now);
+        match trust.chains.as_ref().map_or(Err(UnknownIssuer.into()), verify) {
             // The name is looked at only once the chain is found good.
             Ok(_) | Err(Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {}
-            Err(_) if !trust.revocable && trust.vouches_for(der, &certificate, &self.algorithms) => {
+            Err(_) if !trust.revocable && trust.vouches_for(&certificate, &self.algorithms, now) => {
                 check_dates(&certificate, now)?;
             }
             Err(Error::InvalidCertificate(Other(_))) if !trust.revocable => return Err(UnknownIssuer.into()),
+            Err(error @ Error::InvalidCertificate(UnknownIssuer)) => {
+                trust.above(&certificate, intermediates)?.iter().try_for_each(|above| check_dates(above, now))?;
+                return Err(error);
+            }
             Err(error) => return Err(error),
         }
         let named = || ParsedCertificate::try_from(der).and_then(|parsed| verify_server_name(&parsed, name)).is_ok();
-        match !self.check_name || named() || has_common_name(&certificate, name) {
+        let allowed = || {
+            let above = trust.above(&certificate, intermediates);
+            above.is_ok_and(|above| above.iter().all(|authority| may_name(authority, &name.to_str())))
+        };
+        match !self.check_name || named() || has_common_name(&certificate, name) && allowed() {
             true => Ok(ServerCertVerified::assertion()),
             false => Err(NotValidForName.into()),
         }
@@ -136,19 +164,43 @@ fn check_dates(certificate: &Certificate, now: UnixTime) -> Result<(), Certifica
     }
 }
 
-/// Whether `root` is an authority with no limits on names, and signed `certificate`.
+/// Whether it is an authority, and in date.
+fn may_sign(root: &Certificate, now: UnixTime) -> bool {
+    let authority = &root.tbs_certificate;
+    let (Ok(constraints), Ok(usage)) = (authority.get::<BasicConstraints>(), authority.get::<KeyUsage>()) else {
+        return false;
+    };
+    let is_authority = match constraints {
+        Some((_, constraints)) => constraints.ca,
+        None => (authority.version == Version::V1 || usage.is_some()) && authority.subject == authority.issuer,
+    };
+    is_authority && usage.is_none_or(|(_, usage)| usage.key_cert_sign()) && check_dates(root, now).is_ok()
+}
+
+/// Whether an authority's limits on host names let a common name stand for `host`. `chains` holds only alternative
+/// names to those limits.
+fn may_name(authority: &Certificate, host: &str) -> bool {
+    let Ok(limits) = authority.tbs_certificate.get::<NameConstraints>() else { return false };
+    let Some((_, limits)) = limits else { return true };
+    let host = host.to_ascii_lowercase();
+    let within = |subtree: GeneralSubtree| {
+        let GeneralName::DnsName(domain) = subtree.base else { return None };
+        let domain = domain.as_str().to_ascii_lowercase();
+        let whole_labels = |rest: &str| rest.is_empty() || rest.ends_with('.') || domain.starts_with('.');
+        Some(domain.is_empty() || host.strip_suffix(&domain).is_some_and(whole_labels))
+    };
+    let any_holds = |subtrees: Option<Vec<GeneralSubtree>>| subtrees.into_iter().flatten().filter_map(within).max();
+    any_holds(limits.permitted_subtrees) != Some(false) && any_holds(limits.excluded_subtrees) != Some(true)
+}
+
+/// Whether `root` has no limits on names, and signed `certificate`.
 fn issued(root: &Certificate, certificate: &Certificate, algorithms: &WebPkiSupportedAlgorithms) -> bool {
     let authority = &root.tbs_certificate;
-    let may_sign = match authority.get::<BasicConstraints>() {
-        Ok(Some((_, constraints))) => constraints.ca,
-        _ => authority.version == Version::V1 && authority.subject == authority.issuer,
-    };
     let (Ok(message), Some(signature)) = (certificate.tbs_certificate.to_der(), certificate.signature.as_bytes())
     else {
         return false;
     };
-    may_sign
-        && matches!(authority.get::<NameConstraints>(), Ok(None))
+    matches!(authority.get::<NameConstraints>(), Ok(None))
         && authority.subject == certificate.tbs_certificate.issuer
         && algorithms.all.iter().any(|algorithm| {
             is_algorithm(&certificate.signature_algorithm, &algorithm.signature_alg_id())
@@ -210,9 +262,18 @@ mod tests {
     }
 
     fn verify(root: &rcgen::Certificate, server: &rcgen::Certificate, host: Option<&str>) -> Result<(), Error> {
+        verify_with(vec![], root, server, host)
+    }
+
+    fn verify_with(
+        revocations: Vec<CertificateRevocationListDer<'static>>,
+        root: &rcgen::Certificate,
+        server: &rcgen::Certificate,
+        host: Option<&str>,
+    ) -> Result<(), Error> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let algorithms = provider.signature_verification_algorithms;
-        let trust = Some(Trust::new(vec![root.der().clone()], vec![], provider).unwrap());
+        let trust = Some(Trust::new(vec![root.der().clone()], revocations, provider).unwrap());
         let name = ServerName::try_from(host.unwrap_or("unchecked")).unwrap();
         Verifier { trust, check_name: host.is_some(), algorithms }
             .verify_server_cert(server.der(), &[], &name, &[], UnixTime::now())
@@ -237,6 +298,59 @@ mod tests {
         let common_only = sign(described("*.db.test", &[], false));
         assert_eq!(verify(&root, &common_only, Some("a.DB.test")), Ok(()));
         assert_eq!(verify(&root, &common_only, Some("a.b.db.test")), wrong_name);
+    }
+
+    /// A root, a certificate that it signed with only a common name, and the means to sign more.
+    fn family(root: CertificateParams, host: &str) -> (rcgen::Certificate, rcgen::Certificate, Issuer<'_, KeyPair>) {
+        let key = KeyPair::generate().unwrap();
+        let (root, issuer) = (root.self_signed(&key).unwrap(), Issuer::new(root, key));
+        (root, described(host, &[], false).signed_by(&KeyPair::generate().unwrap(), &issuer).unwrap(), issuer)
+    }
+
+    #[test]
+    fn a_root_must_be_an_authority_and_in_date() {
+        let mut expired = described("authority", &[], true);
+        expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        let mut plain = described("authority", &[], false);
+        plain.is_ca = IsCa::ExplicitNoCa;
+        for (params, error) in [(expired, CertificateError::Expired), (plain.clone(), CertificateError::UnknownIssuer)]
+        {
+            let (root, server, _) = family(params, "db.test");
+            assert_eq!(verify(&root, &server, None), Err(error.into()));
+        }
+        let (own, ..) = family(plain, "db.test");
+        assert_eq!(verify(&own, &own, Some("authority")), Ok(()));
+    }
+
+    #[test]
+    fn a_common_name_keeps_to_the_limits_of_its_authority() {
+        let subtree = |domain: &str| vec![rcgen::GeneralSubtree::DnsName(domain.into())];
+        let mut params = described("authority", &[], true);
+        params.name_constraints = Some(rcgen::NameConstraints {
+            permitted_subtrees: subtree("in.test"),
+            excluded_subtrees: subtree("not.in.test"),
+        });
+        for (host, good) in [("db.IN.test", true), ("db.test", false), ("bin.test", false), ("a.not.in.test", false)] {
+            let (root, server, _) = family(params.clone(), host);
+            assert_eq!(verify(&root, &server, Some(host)).is_ok(), good, "{host}");
+        }
+    }
+
+    #[test]
+    fn a_revocation_list_must_be_in_date() {
+        let (root, server, issuer) = family(described("authority", &[], true), "db.test");
+        for (year, good) in [(4000, true), (2002, false)] {
+            let list = rcgen::CertificateRevocationListParams {
+                this_update: rcgen::date_time_ymd(2001, 1, 1),
+                next_update: rcgen::date_time_ymd(year, 1, 1),
+                crl_number: 1.into(),
+                issuing_distribution_point: None,
+                revoked_certs: vec![],
+                key_identifier_method: rcgen::KeyIdMethod::Sha256,
+            };
+            let list = list.signed_by(&issuer).unwrap().der().clone();
+            assert_eq!(verify_with(vec![list], &root, &server, None).is_ok(), good, "{year}");
+        }
     }
 
     #[test]
