@@ -18,6 +18,10 @@ use crate::arguments::{Arguments, Command, Quarantine, Source, Subscription, Tab
 use crate::commands::{apply, explain, quarantine, source, status, subscription, table, wait};
 use crate::failure::{Failure, Outcome};
 
+/// Batches free and take megabytes at a time. The system's allocator hands them back to the kernel in between.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match tokio::runtime::Runtime::new() {

@@ -185,3 +185,50 @@ fn readers_of_a_refreshing_table_see_the_old_rows_or_the_new() {
     spillway.assert_mirrors(&pair);
     assert_eq!(early_reader.sql("select count(*) from notes"), "2");
 }
+
+#[test]
+fn rows_that_the_target_refuses_are_found_in_a_large_load() {
+    let pair = Pair::new(
+        "create table big (id int primary key, tag text, pad text);
+         insert into big select n, case when n % 9000 <> 0 then gen_random_uuid()::text else '' end, repeat('x', 200)
+         from generate_series(1, 30000) n",
+    )
+    .with_target("create table big (id int primary key check (id not in (1, 17777)), tag uuid, pad text)");
+    let spillway = Spillway::run(&pair);
+    spillway.wait();
+
+    let mut keys: Vec<u32> = spillway.entries().iter().map(|entry| text(&entry["key"]["id"]).parse().unwrap()).collect();
+    keys.sort_unstable();
+    assert_eq!(keys, [1, 9000, 17777, 18000, 27000]);
+    pair.source.sql("delete from big where id in (1, 17777) or tag = ''");
+    spillway.assert_mirrors(&pair);
+}
+
+#[test]
+fn a_table_that_joined_the_others_late_is_applied_with_them_after_a_restart() {
+    let pair = Pair::on_own_servers(
+        "create table early (id int primary key); create table late (id int primary key); insert into late values (0)",
+    )
+    .with_dumped_schema()
+    .with_target(
+        "create function passes() returns boolean language sql as 'select pg_advisory_xact_lock_shared(1) is not null';
+         alter table late add check (passes())",
+    );
+    let mut gate = pair.target.session();
+    gate.sql("select pg_advisory_lock(1)");
+    let spillway = Spillway::run(&pair);
+    spillway.until_mirroring("public.early");
+    pair.source.sql("insert into early values (0)");
+    until("the early table to move on", || gate.sql("select count(*) from early") == "1");
+    gate.sql("select pg_advisory_unlock(1)");
+    spillway.wait();
+
+    spillway.ok(&["subscription", "stop", "main"]);
+    pair.source.sql("begin; insert into early values (1); insert into late values (1); commit");
+    until("the changes to be captured", || spillway.table("public.late")["ledger"]["pending"] == 1);
+    spillway.ok(&["subscription", "start", "main"]);
+
+    spillway.assert_mirrors(&pair);
+    let transactions = "select xmin::text from early where id = 1 union select xmin::text from late where id = 1";
+    assert_eq!(pair.target.rows(transactions).len(), 1);
+}

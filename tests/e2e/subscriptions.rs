@@ -150,3 +150,34 @@ fn source_drop_by_url_refuses_a_slot_that_is_in_use() {
     pair.source.sql("delete from notes where id = 1");
     spillway.assert_mirrors(&pair);
 }
+
+#[test]
+fn a_dropped_source_can_be_declared_again_while_its_agent_runs() {
+    let pair = Pair::new(NOTES);
+    let spillway = Spillway::split(&pair);
+    spillway.wait();
+    spillway.ok(&["source", "drop", "source", "--yes"]);
+    pair.target.sql("drop table notes");
+
+    spillway.ok(&["apply", "-f", "spillway.toml"]);
+    spillway.assert_mirrors(&pair);
+}
+
+#[test]
+fn a_table_renamed_under_a_backlog_is_parked_and_loaded_under_its_new_name() {
+    let pair = Pair::new("create table old_name (id int primary key); create table other (id int primary key)");
+    let mut spillway = Spillway::run(&pair);
+    spillway.wait();
+    spillway.ok(&["subscription", "stop", "main"]);
+    pair.source.sql("insert into old_name values (1); insert into other select generate_series(1, 100000)");
+    pair.source.sql("alter table old_name rename to new_name");
+    spillway.ok(&["subscription", "start", "main"]);
+    spillway.wait();
+    assert_eq!(spillway.until_parked("public.old_name")["reason"], "table_gone");
+
+    spillway.restart(Signal::SIGKILL);
+    pair.source.sql("insert into new_name values (2)");
+    spillway.wait();
+    pair.source.assert_equals_in(&pair.target, &["new_name", "other"]);
+    assert_eq!(pair.target.rows("table old_name"), ["1"]);
+}

@@ -17,6 +17,8 @@ use crate::table::{Field, Form, PgTable};
 /// The signature, no flags and no extension.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
+/// Room for a row's count of fields, and for numbers that are longer in binary.
+const COPY_ROW_SLACK: usize = 16;
 const JSONB_VERSION: u8 = 1;
 
 /// A one-dimensional array parameter, in binary.
@@ -75,8 +77,7 @@ pub fn arrays(table: &PgTable, fields: &[usize], rows: &[Row<'_>]) -> Result<Vec
 
 /// The rows' written fields, in binary unless the table has a field with no binary form.
 pub fn copy_data(table: &PgTable, rows: &[Row<'_>]) -> Result<Bytes> {
-    let size: usize = rows.iter().map(|row| row.0.len() + 2).sum();
-    let mut out = Vec::with_capacity(COPY_HEADER.len() + size + COPY_TRAILER.len());
+    let mut out = Vec::with_capacity(rows.iter().map(|row| row.0.len() + COPY_ROW_SLACK).sum());
     if table.has_printed_fields() {
         write_text_copy(table, rows, &mut out)?;
     } else {
@@ -85,11 +86,15 @@ pub fn copy_data(table: &PgTable, rows: &[Row<'_>]) -> Result<Bytes> {
     Ok(out.into())
 }
 
+/// What comes before a COPY's first row and after its last.
+pub fn copy_ends(table: &PgTable) -> [Bytes; 2] {
+    if table.has_printed_fields() { Default::default() } else { [COPY_HEADER.into(), COPY_TRAILER.into()] }
+}
+
 fn write_binary_copy(table: &PgTable, rows: &[Row<'_>], out: &mut Vec<u8>) -> Result<()> {
     let count = (table.written().count() as u16).to_be_bytes();
     // A cell that is neither null nor a value has a negative size, which the server refuses.
     let verbatim = table.fields.iter().all(|field| field.form == Form::Same && !field.generated);
-    out.extend_from_slice(COPY_HEADER);
     for row in rows {
         out.extend_from_slice(&count);
         if verbatim {
@@ -104,7 +109,6 @@ fn write_binary_copy(table: &PgTable, rows: &[Row<'_>], out: &mut Vec<u8>) -> Re
             }
         }
     }
-    out.extend_from_slice(COPY_TRAILER);
     Ok(())
 }
 
@@ -210,7 +214,7 @@ mod tests {
         table.fields[1].generated = true;
         let row = encode([Cell::Null, Cell::Value(b"computed"), Cell::Value(b"7")]);
         let tuple = [0, 2, 255, 255, 255, 255, 0, 0, 0, 10, 0, 1, 0, 0, 0, 0, 0, 0, 0, 7];
-        assert_eq!(copy_data(&table, &[Row(&row)]).unwrap(), [COPY_HEADER, &tuple, COPY_TRAILER].concat());
+        assert_eq!(copy_data(&table, &[Row(&row)]).unwrap(), &tuple[..]);
     }
 
     #[test]

@@ -6,11 +6,12 @@ use std::future::ready;
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, SinkExt, StreamExt};
-use spillway_proto::row::{Cell, Row};
-use spillway_target::Error;
+use futures_util::{FutureExt, SinkExt, Stream, StreamExt, TryStreamExt, stream};
+use spillway_proto::row::{Cell, Row, Rows};
+use spillway_target::{Chunks, Error};
 use tokio_postgres::{Client, Statement};
 
+use crate::encode;
 use crate::error::{self, Failure};
 use crate::plan::{self, Data, Step};
 use crate::session::{PLAN_LOOKUPS, PLAN_SEARCHES};
@@ -21,7 +22,7 @@ use crate::table::PgTable;
 const DEPTH: usize = 256;
 
 /// The server reads a whole message before it starts on its rows.
-const COPY_MESSAGE_BYTES: usize = 64 << 10;
+const COPY_MESSAGE_BYTES: usize = 128 << 10;
 
 /// A prepared statement costs the server memory for each column, and about as much as this many for itself.
 const STATEMENT_WEIGHT: usize = 16;
@@ -101,7 +102,7 @@ impl<'a> Pipeline<'a> {
         let (client, statement) = (self.client, self.prepare(table, shape).await?);
         let arrays = match data {
             Data::Arrays(arrays) => arrays,
-            Data::Copy(data) => return self.copy(table, &statement, data).await,
+            Data::Copy(data) => return self.copy(table, &statement, stream::iter([Ok(data)])).await,
         };
         self.command(if searches { PLAN_SEARCHES } else { "" });
         self.send(tally, async move {
@@ -153,14 +154,30 @@ impl<'a> Pipeline<'a> {
         Ok(statement)
     }
 
-    async fn copy(&mut self, table: &'a PgTable, statement: &Statement, mut data: Bytes) -> Sent<()> {
+    /// One COPY of all the chunks, each encoded while the server works on the last.
+    pub async fn pour(&mut self, table: &'a PgTable, stage: Option<String>, chunks: Chunks<'_>) -> Sent<()> {
+        let statement = self.prepare(table, Shape::Copy { stage }).await?;
+        let encode = |chunk: Bytes| encode::copy_data(table, &Rows(&chunk).flatten().collect::<Vec<_>>());
+        self.copy(table, &statement, chunks.map(encode).boxed()).await
+    }
+
+    async fn copy(
+        &mut self,
+        table: &'a PgTable,
+        statement: &Statement,
+        data: impl Stream<Item = Result<Bytes, Error>> + Unpin,
+    ) -> Sent<()> {
         let failed = |error| error::of_rows(&error, &table.name);
         self.settle().await?;
         self.state.out_of_step = true;
         let mut sink = Box::pin(self.client.copy_in(statement).await.map_err(|error| failed(error).error)?);
         self.state.out_of_step = false;
-        while !data.is_empty() {
-            sink.send(data.split_to(data.len().min(COPY_MESSAGE_BYTES))).await.map_err(failed)?;
+        let [header, trailer] = encode::copy_ends(table).map(|end| stream::iter([Ok(end)]));
+        let mut parts = header.chain(data).chain(trailer);
+        while let Some(mut part) = parts.try_next().await? {
+            while !part.is_empty() {
+                sink.feed(part.split_to(part.len().min(COPY_MESSAGE_BYTES))).await.map_err(failed)?;
+            }
         }
         self.send(0, async move { sink.as_mut().finish().await.map(|_| 0).map_err(failed) });
         Ok(())

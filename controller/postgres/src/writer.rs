@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
+use spillway_proto::fault::Reason;
 use spillway_proto::row::Row;
 use spillway_proto::token::Durable;
-use spillway_proto::v1::Problem;
-use spillway_target::{Checkpoint, Error, Load, Result, Table, Write, Writer};
+use spillway_proto::v1::{Problem, TableName};
+use spillway_target::{Checkpoint, Chunks, Error, Load, Result, Table, Write, Writer};
 use tokio_postgres::Statement;
 
 use crate::checkpoint::Fence;
@@ -15,14 +17,21 @@ use crate::hold::Hold;
 use crate::load::{HOLD_ATTEMPT, PgLoad};
 use crate::pipeline::{Connection, Pipeline, Sent};
 use crate::plan::{self, Manner, Step};
-use crate::sql;
-use crate::table::PgTable;
+use crate::table::{Form, PgTable};
+use crate::{catalog, sql};
 
 /// Past 64 savepoints that wrote and were kept, a transaction slows every snapshot on the server.
 const MOST_KEPT_SAVEPOINTS: u32 = 48;
 
 /// With fewer writes than this, a table's statements wait to be sent together with the next table's.
 const WRITES_WORTH_SENDING: usize = 256;
+
+const REPLICA_GRANT: &str = "
+    SELECT pg_catalog.format(
+        CASE WHEN pg_catalog.current_setting('server_version_num')::integer >= 150000
+        THEN 'GRANT SET ON PARAMETER session_replication_role TO %I;'
+        ELSE 'ALTER ROLE %I IN DATABASE %I SET session_replication_role = replica;' END,
+        session_user, pg_catalog.current_database())";
 
 const SAVE: &str = "SAVEPOINT careful;";
 const KEEP: &str = "RELEASE careful;";
@@ -44,6 +53,9 @@ pub struct PgWriter {
     move_checkpoint: Statement,
     hold_attempt: Statement,
     begin: &'static str,
+    replica_grant: String,
+    /// The table of each constraint that has been left to a commit to check.
+    deferred: HashMap<String, TableName>,
     transaction: Transaction,
     /// The end of the last savepoint, which saves a round trip by going with the next statement.
     unsent: &'static str,
@@ -52,7 +64,10 @@ pub struct PgWriter {
 impl PgWriter {
     pub async fn connect(hold: Arc<Hold>) -> Result<PgWriter> {
         let session = hold.connect().await?;
+        let grant = session.client.query_typed_one(REPLICA_GRANT, &[]).await.and_then(|row| row.try_get(0));
         Ok(PgWriter {
+            replica_grant: grant.map_err(error::outage)?,
+            deferred: HashMap::default(),
             move_checkpoint: Fence::prepare_move(&session.client).await?,
             hold_attempt: session.client.prepare(HOLD_ATTEMPT).await.map_err(error::outage)?,
             // A replica does not check deferrable constraints at all.
@@ -78,13 +93,16 @@ impl PgWriter {
         (self.transaction, self.unsent) = (Transaction::Open { kept_savepoints }, unsent);
     }
 
-    async fn run(&mut self, first: String, table: &PgTable, steps: Vec<Step>, last: String) -> Sent<u64> {
+    fn note_deferred(&mut self, table: &PgTable) {
+        self.deferred.extend(table.deferred.iter().map(|constraint| (constraint.clone(), table.name.clone())));
+    }
+
+    async fn run(&mut self, first: String, table: &PgTable, steps: Vec<Step>) -> Sent<u64> {
         let mut pipeline = self.connection.pipeline(1);
         pipeline.command(first);
         for step in steps {
             pipeline.step(0, table, step).await?;
         }
-        pipeline.command_or(last, |error| error::of_rows(&error, &table.name).error);
         Ok(pipeline.finish().await?.iter().sum())
     }
 
@@ -94,8 +112,12 @@ impl PgWriter {
         let Some(fault) = failure.if_input else { return failure.error };
         let probes: Vec<_> = rows.iter().flat_map(|row| plan::probes(table, *row)).collect();
         for (index, probe) in probes {
-            match self.run(std::mem::take(&mut undo).into(), table, vec![probe], String::new()).await {
+            match self.run(std::mem::take(&mut undo).into(), table, vec![probe]).await {
                 Ok(_) => {}
+                // No input function ran, so what is missing is something that a domain's check needs.
+                Err(Failure { error: error @ Error::Table(_), .. }) if table.fields[index].form != Form::Printed => {
+                    return error;
+                }
                 Err(Failure { if_input: Some(_), .. }) => {
                     return Error::Refused(Box::new(fault.in_column(&table.columns[index].name)));
                 }
@@ -105,16 +127,39 @@ impl PgWriter {
         failure.error
     }
 
-    async fn add_rows(&mut self, load: &PgLoad, step: Step) -> Sent<()> {
+    /// Adds rows to a load in a transaction of their own, which is rolled back unless the failure is an outage.
+    async fn add_rows(&mut self, load: &PgLoad, rows: Addition<'_>) -> Result<Sent<()>> {
+        if self.transaction != Transaction::None {
+            return Err(Error::Outage(Problem::new("rows cannot be loaded while the target has a transaction open")));
+        }
+        self.enter()?;
         let mut pipeline = self.connection.pipeline(0);
-        // The commit that finishes the load flushes these rows too.
-        pipeline.command("BEGIN; SET LOCAL synchronous_commit = off");
-        hold_attempt(&mut pipeline, &self.hold_attempt, load);
-        pipeline.settle().await?;
-        pipeline.step(0, &load.table, step).await?;
-        pipeline.command_or("COMMIT", |error| error::of_rows(&error, &load.table.name).error);
-        pipeline.settle().await
+        let added = async {
+            // The commit that finishes the load flushes these rows too.
+            pipeline.command("BEGIN; SET LOCAL synchronous_commit = off");
+            hold_attempt(&mut pipeline, &self.hold_attempt, load);
+            pipeline.settle().await?;
+            match rows {
+                Addition::Step(step) => pipeline.step(0, &load.table, step).await?,
+                Addition::Chunks(chunks) => pipeline.pour(&load.table, load.stage.clone(), chunks).await?,
+            }
+            pipeline.command_or("COMMIT", |error| error::of_rows(&error, &load.table.name).error);
+            pipeline.settle().await
+        };
+        let added = added.await;
+        drop(pipeline);
+        match added {
+            Ok(()) => self.transaction = Transaction::None,
+            Err(Failure { error: error @ Error::Outage(_), if_input: None }) => return Err(error),
+            Err(_) => self.rollback().await?,
+        }
+        Ok(added)
     }
+}
+
+enum Addition<'a> {
+    Step(Step),
+    Chunks(Chunks<'a>),
 }
 
 fn hold_attempt<'a>(pipeline: &mut Pipeline<'a>, statement: &'a Statement, load: &'a PgLoad) {
@@ -127,12 +172,21 @@ fn hold_attempt<'a>(pipeline: &mut Pipeline<'a>, statement: &'a Statement, load:
     });
 }
 
-/// A deferred violation would surface at the commit, past the savepoint that can set its row aside.
-fn check_deferred(table: &PgTable) -> String {
-    match table.deferred.join(", ") {
-        names if names.is_empty() => names,
-        names => format!("SET CONSTRAINTS {names} IMMEDIATE; SET CONSTRAINTS {names} DEFERRED"),
-    }
+/// A deferrable constraint may be broken in the middle of a source transaction, so no row is tried against it. If it
+/// is still broken at the commit, no row can be blamed.
+fn commit_failed(error: tokio_postgres::Error, deferred: &HashMap<String, TableName>, grant: &str) -> Error {
+    let broken = error.as_db_error().and_then(|server| server.schema().zip(server.constraint()));
+    let Some((constraint, table)) =
+        broken.and_then(|(schema, name)| deferred.get_key_value(&catalog::constraint_name(schema, name)))
+    else {
+        return error::of_commit(error);
+    };
+    let message = format!(
+        "The target's deferrable constraint {constraint} refuses the changes at their commit, and the role may not \
+         set session_replication_role to pass it by."
+    );
+    let next_step = format!("On the target, as a superuser, run: {grant} Then run `spillway table refresh SUB TABLE`.");
+    error::unwritable(Reason::MissingPrivilege.fault(message).with_next_step(next_step), table)
 }
 
 fn rows_of<'a>(write: &Write<'a>) -> Vec<Row<'a>> {
@@ -146,6 +200,9 @@ fn rows_of<'a>(write: &Write<'a>) -> Vec<Row<'a>> {
 #[async_trait]
 impl Writer for PgWriter {
     async fn write(&mut self, tables: &[(&dyn Table, &[Write<'_>])]) -> Result<Vec<u64>> {
+        for (table, _) in tables {
+            self.note_deferred(PgTable::of(*table)?);
+        }
         let (first, kept_savepoints) = self.enter()?;
         let mut pipeline = self.connection.pipeline(tables.len());
         pipeline.command(first);
@@ -168,14 +225,15 @@ impl Writer for PgWriter {
         let table = PgTable::of(table)?;
         let steps = plan::steps(table, writes, Manner::Careful)?;
         let (first, kept_savepoints) = self.enter()?;
-        match self.run(format!("{first} {SAVE}"), table, steps, check_deferred(table)).await {
+        self.note_deferred(table);
+        match self.run(format!("{first} {SAVE}"), table, steps).await {
             Ok(drift) if kept_savepoints < MOST_KEPT_SAVEPOINTS => {
                 self.succeed(kept_savepoints + 1, KEEP);
                 Ok(drift)
             }
             Ok(_) => {
                 let steps = plan::steps(table, writes, Manner::Careful)?;
-                let drift = self.run(UNDO.into(), table, steps, check_deferred(table)).await.map_err(|failure| {
+                let drift = self.run(UNDO.into(), table, steps).await.map_err(|failure| {
                     let Error::Refused(_) = failure.error else { return failure.error };
                     Error::Outage(Problem::new(format!("another session changed {} during a write", table.name)))
                 })?;
@@ -215,24 +273,22 @@ impl Writer for PgWriter {
 
     async fn add(&mut self, load: &dyn Load, rows: &[Row<'_>]) -> Result<()> {
         let load = PgLoad::of(load)?;
-        if self.transaction != Transaction::None {
-            return Err(Error::Outage(Problem::new("rows cannot be loaded while the target has a transaction open")));
-        }
         let step = Step::append(&load.table, load.stage.clone(), rows)?;
-        self.enter()?;
-        let Err(failure) = self.add_rows(load, step).await else {
-            self.transaction = Transaction::None;
-            return Ok(());
-        };
-        if matches!(failure, Failure { error: Error::Outage(_), if_input: None }) {
-            return Err(failure.error);
-        }
-        self.rollback().await?;
+        let Err(failure) = self.add_rows(load, Addition::Step(step)).await? else { return Ok(()) };
         Err(if rows.len() == 1 { self.explain(failure, &load.table, rows, "").await } else { failure.of_many() })
+    }
+
+    async fn pour(&mut self, load: &dyn Load, chunks: Chunks<'_>) -> Result<()> {
+        let load = PgLoad::of(load)?;
+        if load.table.written().next().is_none() {
+            return Err(error::refused(Reason::RowRefused.fault("COPY cannot name no columns."), &load.table.name));
+        }
+        self.add_rows(load, Addition::Chunks(chunks)).await?.map_err(Failure::of_many)
     }
 
     async fn finish(&mut self, load: &dyn Load) -> Result<()> {
         let load = PgLoad::of(load)?;
+        self.note_deferred(&load.table);
         let (first, kept_savepoints) = self.enter()?;
         let mut pipeline = self.connection.pipeline(0);
         pipeline.command(first);
@@ -255,7 +311,7 @@ impl Writer for PgWriter {
         pipeline.command(first);
         pipeline
             .send(0, async move { Ok(client.execute_raw(statement, parameters).await.map_err(error::of_checkpoint)?) });
-        pipeline.command_or("COMMIT", error::of_commit);
+        pipeline.command_or("COMMIT", |error| commit_failed(error, &self.deferred, &self.replica_grant));
         pipeline.finish().await.map_err(|failure| failure.error)?;
         self.transaction = Transaction::None;
         Ok(Durable::after_flush(checkpoint.batch))

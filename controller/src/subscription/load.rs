@@ -1,44 +1,43 @@
 //! Loading tables from a snapshot. The first load and every refresh are this one mechanism.
 //!
-//! Rows arrive in chunks, of any table and in any order, and a few writers add them to the target at a time. When a
-//! table's last chunk is in, the writer that finished it is handed to the session, which commits the table's
-//! checkpoint through it. Until then the table counts as not loaded, and an interruption starts it again.
+//! Chunks of a few tables arrive at a time, and each table has a task that writes its own (see [`super::fill`]).
+//! When a table's last chunk is in, a writer that has finished the table is handed to the session, which commits the
+//! table's checkpoint through it. Until then the table counts as not loaded, and an interruption starts it again.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use bumpalo::Bump;
+use anyhow::{Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::maybe_done;
-use spillway_proto::row::Rows;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt};
 use spillway_proto::token::{Ordinal, Position};
 use spillway_proto::v1::snapshot_table_end::Outcome as TableEnd;
 use spillway_proto::v1::upload_request::Message;
 use spillway_proto::v1::{Fault, LoadProgress, Problem, SnapshotTable};
-use spillway_target::{Error, Ledger, Load, Target, Writer};
-use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore, mpsc, oneshot};
-use tokio::task::JoinSet;
+use spillway_target::{Error, Load, Target, Writer};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::batch::quarantine_full;
+use super::fill::{Fill, UNCONFIRMED_BYTES};
+use super::narrow;
 use super::pipeline::{Outcome, Pipeline};
-use super::{QUARANTINE_LIMIT, narrow};
 use crate::lock;
 use crate::source::Source;
+
+/// More than an agent has under way, or those being written would wait for those that cannot begin.
+const TABLES_AT_A_TIME: usize = 6;
 
 /// One table's load. No other load of the table begins while anything still holds it.
 pub struct Job {
     pub name: u64,
     pub pipeline: Arc<Pipeline>,
-    load: Arc<dyn Load>,
-    /// Each chunk holds a read lock until it is written, so the write lock is had after the last.
-    chunks: Arc<RwLock<()>>,
-    /// Writers of one table get in each other's way in its indexes, which pays only where cores are to spare.
-    /// They take turns in the order of their chunks, which is the source's.
-    turns: Semaphore,
-    outcome: Mutex<Outcome>,
+    pub load: Arc<dyn Load>,
+    /// What became of the rows that the target has confirmed.
+    pub outcome: Mutex<Outcome>,
+    pub received_rows: AtomicU64,
     estimated_rows: AtomicU64,
     cancelled: AtomicBool,
 }
@@ -59,11 +58,6 @@ pub enum Report {
     Problem(Option<Problem>),
 }
 
-enum Work {
-    Rows(Bytes, OwnedRwLockReadGuard<()>),
-    Finish { rows: u64 },
-}
-
 #[derive(Clone)]
 pub struct Loader {
     pub source: Arc<Source>,
@@ -74,24 +68,27 @@ pub struct Loader {
 /// Where a loader needs the change log from: its snapshot, or the end of the log until that is taken.
 pub type Pin = Arc<Mutex<Position>>;
 
-type Queue = Arc<tokio::sync::Mutex<mpsc::Receiver<(Arc<Job>, Position, Work)>>>;
+/// What a snapshot's tables share.
+pub struct Shared {
+    pub loader: Loader,
+    /// Room, in bytes, for chunks that the target has not confirmed.
+    pub unconfirmed: Semaphore,
+    idle: Mutex<Vec<Box<dyn Writer>>>,
+}
 
-fn writers() -> usize {
-    std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4))
+/// One table's rows on their way in.
+struct Arrival {
+    job: Arc<Job>,
+    position: Position,
+    chunks: mpsc::Receiver<Bytes>,
+    /// How many rows the agent read, if it read them all.
+    rows: oneshot::Receiver<u64>,
 }
 
 impl Job {
     pub fn new(name: u64, pipeline: Pipeline, load: Arc<dyn Load>) -> Self {
-        Self {
-            name,
-            pipeline: Arc::new(pipeline),
-            load,
-            chunks: Arc::default(),
-            turns: Semaphore::new(writers() / 2),
-            outcome: Mutex::default(),
-            estimated_rows: AtomicU64::default(),
-            cancelled: AtomicBool::default(),
-        }
+        let (outcome, received_rows, estimated_rows, cancelled) = Default::default();
+        Self { name, pipeline: Arc::new(pipeline), load, outcome, received_rows, estimated_rows, cancelled }
     }
 
     pub fn cancel(&self) {
@@ -103,7 +100,7 @@ impl Job {
     }
 
     pub fn progress(&self) -> LoadProgress {
-        LoadProgress { rows: lock(&self.outcome).ledger.captured, estimated_rows: self.estimated_rows.load(Relaxed) }
+        LoadProgress { rows: self.received_rows.load(Relaxed), estimated_rows: self.estimated_rows.load(Relaxed) }
     }
 
     pub fn take_outcome(&self) -> Outcome {
@@ -115,33 +112,23 @@ impl Loader {
     /// Loads the tables from one snapshot. Those that it could not read are simply left unfinished; an error is an
     /// outage of the target.
     pub async fn run(self, jobs: Vec<Arc<Job>>, pin: Pin) -> Result<()> {
-        let (work, queue) = mpsc::channel(1);
-        let queue = Queue::new(queue.into());
-        let mut tasks = JoinSet::new();
-        for _ in 0..writers() {
-            tasks.spawn(self.clone().write(queue.clone()));
-        }
+        let unconfirmed = Semaphore::new(UNCONFIRMED_BYTES);
+        let shared = Arc::new(Shared { loader: self.clone(), unconfirmed, idle: Mutex::default() });
+        let (arrivals, arrived) = mpsc::channel(1);
         let receive = async {
-            if let Err(problem) = self.receive(jobs, &pin, work).await {
+            if let Err(problem) = self.receive(jobs, &pin, arrivals).await {
                 self.report(Report::Problem(Some(problem))).await?;
             }
             anyhow::Ok(())
         };
-        let write = async {
-            while let Some(written) = tasks.join_next().await {
-                written??;
-            }
-            Ok(())
-        };
+        let write = ReceiverStream::new(arrived).map(Ok).try_for_each_concurrent(TABLES_AT_A_TIME, |arrival| {
+            let task = AbortOnDropHandle::new(tokio::spawn(shared.clone().load(arrival)));
+            async { task.await? }
+        });
         tokio::try_join!(receive, write).map(drop)
     }
 
-    async fn receive(
-        &self,
-        jobs: Vec<Arc<Job>>,
-        pin: &Pin,
-        work: mpsc::Sender<(Arc<Job>, Position, Work)>,
-    ) -> Result<(), Problem> {
+    async fn receive(&self, jobs: Vec<Arc<Job>>, pin: &Pin, arrivals: mpsc::Sender<Arrival>) -> Result<(), Problem> {
         let interrupted = || Problem::new("the load was interrupted, and starts again");
         let request = |job: &Arc<Job>| {
             let (schema, continuity) = (job.pipeline.schema(), job.pipeline.layout.continuity);
@@ -150,10 +137,12 @@ impl Loader {
         let generation = self.source.head().generation;
         let mut upload = self.source.snapshot(jobs.iter().map(request).collect()).await.ok_or_else(interrupted)?;
         let mut jobs: HashMap<_, _> = jobs.into_iter().map(|job| (job.pipeline.schema().table_id, job)).collect();
-        let mut taken = None;
-        while !jobs.is_empty() {
+        let (mut taken, mut under_way) = (None, HashMap::new());
+        while !(jobs.is_empty() && under_way.is_empty()) {
             let message = upload.messages.message().await.ok().flatten().and_then(|request| request.message);
-            let (job, next) = match message.ok_or_else(interrupted)? {
+            let (table_id, content) = match message.ok_or_else(interrupted)? {
+                Message::Rows(chunk) => (chunk.table_id, Ok(chunk.rows)),
+                Message::TableEnd(end) => (end.table_id, Err(end.outcome)),
                 Message::Header(_) => continue,
                 Message::Failed(problem) => return Err(problem),
                 Message::Waiting(problem) => {
@@ -163,135 +152,34 @@ impl Loader {
                 Message::Taken(snapshot) => {
                     let commit = Ordinal::new(&snapshot.position).map_err(|error| Problem::new(error.to_string()))?;
                     *lock(pin) = *taken.insert(Position { generation, commit });
-                    for (job, rows) in
-                        snapshot.estimated_rows.iter().filter_map(|(id, rows)| Some((jobs.get(id)?, rows)))
-                    {
-                        job.estimated_rows.store(*rows, Relaxed);
+                    for (table_id, job) in &jobs {
+                        job.estimated_rows.store(snapshot.estimated_rows.get(table_id).map_or(0, |rows| *rows), Relaxed);
                     }
                     self.report(Report::Problem(None)).await?;
                     continue;
                 }
-                Message::Rows(chunk) => match jobs.get(&chunk.table_id) {
-                    Some(job) if !job.is_cancelled() => {
-                        (job.clone(), Work::Rows(chunk.rows, job.chunks.clone().read_owned().await))
-                    }
-                    _ => {
-                        jobs.remove(&chunk.table_id);
-                        continue;
-                    }
-                },
-                Message::TableEnd(end) => match (jobs.remove(&end.table_id), end.outcome) {
-                    (Some(job), Some(TableEnd::Rows(rows))) => (job, Work::Finish { rows }),
-                    (Some(job), Some(TableEnd::Fault(fault))) => {
-                        self.fail(job, fault).await?;
-                        continue;
-                    }
-                    (Some(job), Some(TableEnd::Again(problem))) => {
-                        tracing::info!("{} will be read again: {problem}", job.pipeline.schema().name());
-                        continue;
-                    }
-                    _ => continue,
-                },
             };
-            work.send((job, taken.ok_or_else(interrupted)?, next)).await.map_err(|_| interrupted())?;
+            if let Some(job) = jobs.remove(&table_id) {
+                let ((send_chunk, chunks), (send_rows, rows)) = (mpsc::channel(1), oneshot::channel());
+                under_way.insert(table_id, (job.clone(), send_chunk, send_rows));
+                let arrival = Arrival { job, position: taken.ok_or_else(interrupted)?, chunks, rows };
+                arrivals.send(arrival).await.map_err(|_| interrupted())?;
+            }
+            let Some((job, send_chunk, send_rows)) = under_way.remove(&table_id) else { continue };
+            match content {
+                // A table whose task has ended is let go of, and the rest of its rows are passed over.
+                Ok(chunk) => {
+                    if send_chunk.send(chunk).await.is_ok() {
+                        under_way.insert(table_id, (job, send_chunk, send_rows));
+                    }
+                }
+                Err(Some(TableEnd::Rows(rows))) => send_rows.send(rows).unwrap_or(()),
+                Err(Some(TableEnd::Fault(fault))) => self.fail(job, fault).await?,
+                Err(Some(TableEnd::Again(problem))) => tracing::info!("{problem}; it will be read again"),
+                Err(None) => {}
+            }
         }
         Ok(())
-    }
-
-    async fn write(self, queue: Queue) -> Result<()> {
-        let mut idle = None;
-        loop {
-            let Some((job, position, work)) = queue.lock().await.recv().await else { return Ok(()) };
-            if job.is_cancelled() {
-                continue;
-            }
-            let writer = match idle.take() {
-                Some(writer) => writer,
-                None => self.target.writer().await?,
-            };
-            let done = match work {
-                Work::Rows(rows, _chunk) => {
-                    let added = self.add(&job, position, &rows, writer).await;
-                    // Before the chunk is let go, so that the table is not finished without these rows.
-                    added.map(Some).inspect_err(|_| job.cancel())
-                }
-                Work::Finish { rows } => self.finish(&job, position, rows, writer).await,
-            };
-            match done.map_err(anyhow::Error::downcast) {
-                Ok(writer) => idle = writer,
-                Err(Ok(Error::Table(fault))) => self.fail(job, *fault).await?,
-                Err(Ok(error)) => return Err(error.into()),
-                Err(Err(error)) => return Err(error),
-            }
-        }
-    }
-
-    async fn add(
-        &self,
-        job: &Arc<Job>,
-        at: Position,
-        chunk: &[u8],
-        mut writer: Box<dyn Writer>,
-    ) -> Result<Box<dyn Writer>> {
-        let (arena, mut scratch, mut rows, mut diverted) = (Bump::new(), Vec::new(), Vec::new(), Vec::new());
-        let mut turn = std::pin::pin!(maybe_done(job.turns.acquire()));
-        // Takes a place in the line, and coerces while it waits.
-        turn.as_mut().now_or_never();
-        for row in Rows(chunk) {
-            let row = row.context("the agent sent a snapshot that cannot be read")?;
-            match job.pipeline.coerce(row, &arena, &mut scratch) {
-                Ok(coerced) => rows.push((row, coerced)),
-                Err(fault) => diverted.push((row, *fault)),
-            }
-        }
-        let captured = (rows.len() + diverted.len()) as u64;
-        turn.as_mut().await;
-        diverted.extend(narrow::add(&*job.load, &rows, &mut *writer).await?);
-        drop(turn.take_output());
-
-        let (name, quarantined) = (job.pipeline.schema().name(), diverted.len() as u64);
-        let diverted: Vec<_> =
-            diverted.into_iter().map(|(row, fault)| (row.0.to_vec(), fault.in_table(name).at(at))).collect();
-        let ledger = Ledger { captured, applied: captured - quarantined, quarantined, ..Ledger::default() };
-        {
-            let mut outcome = lock(&job.outcome);
-            *outcome += Outcome { ledger, first_fault: diverted.first().map(|(_, fault)| fault.clone()) };
-            if outcome.ledger.quarantined > QUARANTINE_LIMIT {
-                return Err(Error::Table(Box::new(quarantine_full(outcome.first_fault.as_ref()))).into());
-            }
-        }
-        if !diverted.is_empty() {
-            self.report(Report::Diverted(job.clone(), diverted)).await?;
-        }
-        Ok(writer)
-    }
-
-    async fn finish(
-        &self,
-        job: &Arc<Job>,
-        position: Position,
-        rows: u64,
-        mut writer: Box<dyn Writer>,
-    ) -> Result<Option<Box<dyn Writer>>> {
-        drop(job.chunks.write().await);
-        // The ledger needs to know how many of the table's changes came before the snapshot.
-        self.source.log.head().wait_for(|head| head.position >= position).await.map(drop)?;
-        if job.is_cancelled() || self.source.head().generation != position.generation {
-            return Ok(Some(writer));
-        }
-        let received = job.progress().rows;
-        ensure!(
-            received == rows,
-            "the agent read {rows} rows of {} and {received} arrived",
-            job.pipeline.schema().name()
-        );
-        writer.finish(&*job.load).await.map_err(|error| match error {
-            Error::Refused(fault) => narrow::table_refuses("have its rows replaced", &fault),
-            error => anyhow!(error),
-        })?;
-        let (back, returned) = oneshot::channel();
-        self.report(Report::Finished { job: job.clone(), position, writer, back }).await?;
-        Ok(returned.await.ok())
     }
 
     async fn fail(&self, job: Arc<Job>, fault: Fault) -> Result<(), Problem> {
@@ -299,7 +187,63 @@ impl Loader {
         self.report(Report::Fault(job, fault)).await
     }
 
-    async fn report(&self, report: Report) -> Result<(), Problem> {
+    pub async fn report(&self, report: Report) -> Result<(), Problem> {
         self.reports.send(report).await.map_err(|_| Problem::new("the subscription's session has ended"))
+    }
+}
+
+impl Shared {
+    pub async fn writer(&self) -> Result<Box<dyn Writer>> {
+        let idle = lock(&self.idle).pop();
+        match idle {
+            Some(writer) => Ok(writer),
+            None => Ok(self.loader.target.writer().await?),
+        }
+    }
+
+    pub fn give_back(&self, writer: Box<dyn Writer>) {
+        lock(&self.idle).push(writer);
+    }
+
+    async fn load(self: Arc<Self>, Arrival { job, position, chunks, rows }: Arrival) -> Result<()> {
+        let loaded = async {
+            let fill = Fill { shared: &self, job: &job, position, chunks: chunks.into() };
+            // Writers of one table get in each other's way in its indexes, which pays only with cores to spare.
+            let writers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 3));
+            try_join_all((0..writers).map(|_| fill.run())).await?;
+            drop(fill);
+            match rows.await {
+                Ok(rows) => self.finish(&job, position, rows).await,
+                Err(_) => Ok(()),
+            }
+        };
+        match loaded.await.map_err(anyhow::Error::downcast) {
+            Ok(()) => Ok(()),
+            Err(Ok(Error::Table(fault))) => Ok(self.loader.fail(job, *fault).await?),
+            Err(Ok(error)) => Err(error.into()),
+            Err(Err(error)) => Err(error),
+        }
+    }
+
+    async fn finish(&self, job: &Arc<Job>, position: Position, rows: u64) -> Result<()> {
+        let source = &self.loader.source;
+        // The ledger needs to know how many of the table's changes came before the snapshot.
+        source.log.head().wait_for(|head| head.position >= position).await.map(drop)?;
+        if job.is_cancelled() || source.head().generation != position.generation {
+            return Ok(());
+        }
+        let (name, written) = (job.pipeline.schema().name(), lock(&job.outcome).ledger.captured);
+        ensure!(written == rows, "the agent read {rows} rows of {name} and {written} arrived");
+        let mut writer = self.writer().await?;
+        writer.finish(&*job.load).await.map_err(|error| match error {
+            Error::Refused(fault) => narrow::table_refuses("have its rows replaced", &fault),
+            error => anyhow!(error),
+        })?;
+        let (back, returned) = oneshot::channel();
+        self.loader.report(Report::Finished { job: job.clone(), position, writer, back }).await?;
+        if let Ok(writer) = returned.await {
+            self.give_back(writer);
+        }
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@
 mod batch;
 mod cursors;
 mod feed;
+mod fill;
 mod inputs;
 mod load;
 mod narrow;

@@ -6,9 +6,12 @@
 mod checkpoint;
 pub mod fold;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::Stream;
 use spillway_proto::row::Row;
 use spillway_proto::token::Durable;
 use spillway_proto::v1::{CatalogTable, Column, Fault, Problem, TableName};
@@ -16,6 +19,9 @@ use spillway_proto::v1::{CatalogTable, Column, Fault, Problem, TableName};
 pub use checkpoint::{Checkpoint, Ledger, Owner, Progress, TableCheckpoint};
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Runs of rows, each as [`spillway_proto::row::Rows`] reads them.
+pub type Chunks<'a> = Pin<&'a mut (dyn Stream<Item = Bytes> + Send + 'a)>;
 
 /// Every error of a target, sorted by who is to blame.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -106,6 +112,9 @@ pub trait Writer: Send {
 
     /// Adds rows to a load, all or none, outside any transaction. Many writers may add to one load at a time.
     async fn add(&mut self, load: &dyn Load, rows: &[Row<'_>]) -> Result<()>;
+
+    /// As `add`, for any amount of rows. It may refuse them for no fault of theirs, and without taking them all.
+    async fn pour(&mut self, load: &dyn Load, chunks: Chunks<'_>) -> Result<()>;
 
     /// Makes the load's rows the table's, in a transaction that the next `commit` ends.
     async fn finish(&mut self, load: &dyn Load) -> Result<()>;

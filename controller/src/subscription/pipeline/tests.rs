@@ -72,6 +72,9 @@ impl Writer for Model {
     async fn add(&mut self, _: &dyn Load, _: &[Row<'_>]) -> spillway_target::Result<()> {
         unreachable!()
     }
+    async fn pour(&mut self, _: &dyn Load, _: spillway_target::Chunks<'_>) -> spillway_target::Result<()> {
+        unreachable!()
+    }
     async fn finish(&mut self, _: &dyn Load) -> spillway_target::Result<()> {
         unreachable!()
     }

@@ -1,0 +1,174 @@
+//! Writing one table's snapshot rows.
+//!
+//! Chunks are poured into the target as they come, and kept until it confirms them. If it refuses a pour, they are
+//! added again one by one, and narrowed down to the rows at fault.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bumpalo::Bump;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use spillway_proto::row::{Row, Rows, write_sized};
+use spillway_proto::token::Position;
+use spillway_proto::v1::Fault;
+use spillway_target::{Error, Ledger, Writer};
+use tokio::sync::{Mutex, SemaphorePermit, mpsc};
+
+use super::batch::quarantine_full;
+use super::load::{Job, Report, Shared};
+use super::pipeline::{Outcome, Pipeline};
+use super::{QUARANTINE_LIMIT, narrow};
+use crate::lock;
+
+/// The most that one snapshot keeps for pours. The longer a pour, the less the target spends on each row.
+pub const UNCONFIRMED_BYTES: usize = 48 << 20;
+
+/// A pour is an open transaction, so it does not outwait a source that has paused.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// A smaller chunk is most likely a whole table, and is not worth a pour.
+const LEAST_POURED_BYTES: usize = 64 << 10;
+
+pub struct Fill<'a> {
+    pub shared: &'a Shared,
+    pub job: &'a Arc<Job>,
+    pub position: Position,
+    pub chunks: Mutex<mpsc::Receiver<Bytes>>,
+}
+
+/// A chunk as the source sent it, and the rows of it that fit, as the target takes them.
+struct Chunk {
+    source: Bytes,
+    fitted: Bytes,
+    rows: u64,
+    /// By their place in the chunk.
+    misfits: Vec<(u64, Fault)>,
+}
+
+impl Chunk {
+    fn fit(pipeline: &Pipeline, source: Bytes) -> Result<Self> {
+        let (mut arena, mut scratch, mut misfits) = (Bump::new(), Vec::new(), Vec::new());
+        // Nothing is copied until a row differs.
+        let (mut fitted, mut same_bytes, mut rows) = (None::<Vec<u8>>, 0, 0);
+        for row in Rows(&source) {
+            let row = row.context("the agent sent a snapshot that cannot be read")?;
+            match pipeline.coerce(row, &arena, &mut scratch) {
+                Ok(same) if fitted.is_none() && std::ptr::eq(same.0, row.0) => same_bytes += 4 + row.0.len(),
+                other => {
+                    let fitted = fitted.get_or_insert_with(|| source[..same_bytes].to_vec());
+                    match other {
+                        Ok(row) => write_sized(fitted, |out| out.extend_from_slice(row.0)),
+                        Err(fault) => misfits.push((rows, *fault)),
+                    }
+                    arena.reset();
+                }
+            }
+            rows += 1;
+        }
+        Ok(Self { fitted: fitted.map_or_else(|| source.clone(), Bytes::from), source, rows, misfits })
+    }
+
+    fn bytes(&self) -> usize {
+        let copy = if self.fitted.as_ptr() == self.source.as_ptr() { 0 } else { self.fitted.len() };
+        self.source.len() + copy + self.misfits.len() * 2 * size_of::<Fault>()
+    }
+
+    /// The source's rows that fit, and those that do not.
+    fn split(&self) -> (Vec<Row<'_>>, Vec<(Row<'_>, Fault)>) {
+        let (mut fitting, mut diverted, mut misfits) = (Vec::new(), Vec::new(), self.misfits.iter().peekable());
+        for (row, place) in Rows(&self.source).flatten().zip(0..) {
+            match misfits.next_if(|(misfit, _)| *misfit == place) {
+                Some((_, fault)) => diverted.push((row, fault.clone())),
+                None => fitting.push(row),
+            }
+        }
+        (fitting, diverted)
+    }
+}
+
+impl Fill<'_> {
+    /// Writes chunks until there are no more. Several may run at a time.
+    pub async fn run(&self) -> Result<()> {
+        // While the target refuses rows, pouring would only send everything twice.
+        let mut refusing = false;
+        while let Some(first) = self.next().await? {
+            let mut writer = self.shared.writer().await?;
+            let (mut chunks, mut room) = (vec![first], Vec::new());
+            let pours = !refusing && chunks[0].fitted.len() >= LEAST_POURED_BYTES;
+            let poured = pours && self.pour(&mut *writer, &mut chunks, &mut room).await?;
+            refusing = false;
+            for chunk in chunks {
+                let (mut fitting, mut diverted) = Default::default();
+                if !poured || !chunk.misfits.is_empty() {
+                    (fitting, diverted) = chunk.split();
+                }
+                if !poured {
+                    let rows: Vec<_> = fitting.into_iter().zip(Rows(&chunk.fitted).flatten()).collect();
+                    let refused = narrow::add(&*self.job.load, &rows, &mut *writer).await?;
+                    refusing = !refused.is_empty();
+                    diverted.extend(refused);
+                }
+                self.account(chunk.rows, diverted).await?;
+            }
+            self.shared.give_back(writer);
+        }
+        Ok(())
+    }
+
+    async fn next(&self) -> Result<Option<Chunk>> {
+        let Some(source) = self.chunks.lock().await.recv().await.filter(|_| !self.job.is_cancelled()) else {
+            return Ok(None);
+        };
+        let chunk = Chunk::fit(&self.job.pipeline, source)?;
+        self.job.received_rows.fetch_add(chunk.rows, Relaxed);
+        Ok(Some(chunk))
+    }
+
+    /// Pours the one chunk and those that follow, for as long as there is room to keep them. Returns whether the
+    /// target took them.
+    async fn pour<'s>(
+        &'s self,
+        writer: &mut dyn Writer,
+        chunks: &mut Vec<Chunk>,
+        room: &mut Vec<SemaphorePermit<'s>>,
+    ) -> Result<bool> {
+        let (first, mut failure) = (chunks.iter().map(|chunk| chunk.fitted.clone()).collect::<Vec<_>>(), Ok(()));
+        let poured = {
+            let more = stream::unfold((chunks, room, &mut failure), |(chunks, room, failure)| async move {
+                let bytes = u32::try_from(chunks.last()?.bytes()).ok()?;
+                room.push(self.shared.unconfirmed.try_acquire_many(bytes).ok()?);
+                let next = tokio::time::timeout(PAUSE, self.next()).await.ok()?;
+                chunks.push(next.map_err(|error| *failure = Err(error)).ok()??);
+                Some((chunks.last()?.fitted.clone(), (chunks, room, failure)))
+            });
+            writer.pour(&*self.job.load, pin!(stream::iter(first).chain(more))).await
+        };
+        match failure.map(|()| poured)? {
+            Ok(()) => Ok(true),
+            Err(Error::Refused(_)) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn account(&self, captured: u64, diverted: Vec<(Row<'_>, Fault)>) -> Result<()> {
+        let (name, quarantined) = (self.job.pipeline.schema().name(), diverted.len() as u64);
+        let keep = |(row, fault): (Row, Fault)| (row.0.to_vec(), fault.in_table(name).at(self.position));
+        let diverted: Vec<_> = diverted.into_iter().map(keep).collect();
+        let ledger = Ledger { captured, applied: captured - quarantined, quarantined, ..Ledger::default() };
+        {
+            let mut outcome = lock(&self.job.outcome);
+            *outcome += Outcome { ledger, first_fault: diverted.first().map(|(_, fault)| fault.clone()) };
+            if outcome.ledger.quarantined > QUARANTINE_LIMIT {
+                return Err(Error::Table(Box::new(quarantine_full(outcome.first_fault.as_ref()))).into());
+            }
+        }
+        if !diverted.is_empty() {
+            self.shared.loader.report(Report::Diverted(self.job.clone(), diverted)).await?;
+        }
+        Ok(())
+    }
+}
