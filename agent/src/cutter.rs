@@ -25,7 +25,14 @@ pub struct Cutter {
 
 impl Cutter {
     pub fn new(now: Instant) -> Self {
-        Self { writer: BlockWriter::default(), in_transaction: false, run_bytes: 0, advanced: false, hurried: false, last_end: now }
+        Self {
+            writer: BlockWriter::default(),
+            in_transaction: false,
+            run_bytes: 0,
+            advanced: false,
+            hurried: false,
+            last_end: now,
+        }
     }
 
     pub fn begin(&mut self, commit: Ordinal, time: i64) {

@@ -35,7 +35,8 @@ pub fn run(source: &Server, target: &Server, workload: &Workload, native_first: 
     let pair = Pair::on(source, target, FINISH_LINE);
     (workload.prepare)(&pair.source);
     pair.source.admin("vacuum analyze");
-    let (pair, native_target) = (pair.with_dumped_schema(), Database::create(target, ""));
+    let pair = if workload.creates_tables { pair } else { pair.with_dumped_schema() };
+    let native_target = Database::create(target, "");
     pair.source.copy_schema_to(&native_target);
     pair.source.admin("create publication native for all tables");
     let mut contest = Contest {

@@ -30,7 +30,7 @@ struct Options {
     #[arg(long, default_value_t = 1.0, value_parser = positive)]
     scale: f64,
     /// Default: all of them
-    #[arg(value_parser = ["oltp", "bulk", "update", "snapshot", "memory"])]
+    #[arg(value_parser = ["oltp", "bulk", "update", "snapshot", "snapshot-existing", "memory"])]
     workloads: Vec<String>,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`
     #[arg(long, hide = true)]

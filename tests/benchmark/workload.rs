@@ -28,6 +28,8 @@ pub struct Workload {
     pub prepare: Step,
     /// With none, the first load is what is timed.
     pub backlog: Option<Step>,
+    /// Whether Spillway finds its target empty, as it usually does. Native always needs the tables made for it.
+    pub creates_tables: bool,
 }
 
 fn sql(script: String) -> Step {
@@ -44,7 +46,7 @@ fn transactions(count: u64, body: &str) -> Step {
 }
 
 impl Workload {
-    pub fn all(scale: f64) -> [Workload; 4] {
+    pub fn all(scale: f64) -> [Workload; 5] {
         let rows = scaled(1_000_000, scale);
         let filled = || sql(format!("{EVENTS} {}", insert_events("1", &rows.to_string())));
         let ten_updates = format!(
@@ -65,16 +67,13 @@ impl Workload {
         };
         let bulk = transactions(scaled(1000, scale), &insert_events("t * 1000 + 1", "t * 1000 + 1000"));
         let updates = transactions(scaled(30_000, scale), &ten_updates);
+        let workload = |name, goal, prepare, backlog| Workload { name, goal, prepare, backlog, creates_tables: false };
         [
-            Workload {
-                name: "oltp",
-                goal: 1.5,
-                prepare: Box::new(pgbench_tables),
-                backlog: Some(Box::new(pgbench_transactions)),
-            },
-            Workload { name: "bulk", goal: 1.0, prepare: sql(EVENTS.into()), backlog: Some(bulk) },
-            Workload { name: "update", goal: 1.1, prepare: filled(), backlog: Some(updates) },
-            Workload { name: "snapshot", goal: 1.3, prepare: filled(), backlog: None },
+            workload("oltp", 1.5, Box::new(pgbench_tables) as Step, Some(Box::new(pgbench_transactions) as Step)),
+            workload("bulk", 1.0, sql(EVENTS.into()), Some(bulk)),
+            workload("update", 1.1, filled(), Some(updates)),
+            Workload { creates_tables: true, ..workload("snapshot", 1.3, filled(), None) },
+            workload("snapshot-existing", 1.3, filled(), None),
         ]
     }
 }

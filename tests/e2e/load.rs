@@ -197,7 +197,8 @@ fn rows_that_the_target_refuses_are_found_in_a_large_load() {
     let spillway = Spillway::run(&pair);
     spillway.wait();
 
-    let mut keys: Vec<u32> = spillway.entries().iter().map(|entry| text(&entry["key"]["id"]).parse().unwrap()).collect();
+    let mut keys: Vec<u32> =
+        spillway.entries().iter().map(|entry| text(&entry["key"]["id"]).parse().unwrap()).collect();
     keys.sort_unstable();
     assert_eq!(keys, [1, 9000, 17777, 18000, 27000]);
     pair.source.sql("delete from big where id in (1, 17777) or tag = ''");
@@ -231,4 +232,24 @@ fn a_table_that_joined_the_others_late_is_applied_with_them_after_a_restart() {
     spillway.assert_mirrors(&pair);
     let transactions = "select xmin::text from early where id = 1 union select xmin::text from late where id = 1";
     assert_eq!(pair.target.rows(transactions).len(), 1);
+}
+
+#[test]
+fn a_created_table_gets_its_key_even_if_its_load_is_interrupted() {
+    let pair = Pair::on_own_servers(NOTES);
+    let mut blocker = pair.source.session();
+    let mut spillway = Spillway::run_with(&pair, &["--tables", "notes,later"]);
+    spillway.wait();
+
+    // A transaction that has written holds the snapshot back, after the table is created.
+    blocker.sql("begin; insert into notes values (9, 'in the way')");
+    pair.source.sql("create table later (id int primary key); insert into later values (1)");
+    until("the table to be created", || pair.target.table_names().contains(&"later".to_string()));
+    spillway.restart(Signal::SIGKILL);
+    blocker.sql("commit");
+
+    spillway.assert_mirrors(&pair);
+    let keys = "select pg_get_constraintdef(oid), obj_description(conrelid, 'pg_class') is null
+                from pg_constraint where conrelid = 'later'::regclass and contype = 'p'";
+    assert_eq!(pair.target.rows(keys), ["PRIMARY KEY (id)|t"]);
 }

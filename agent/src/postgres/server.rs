@@ -49,6 +49,11 @@ impl Server {
         self.settings.connect(&SESSION).await
     }
 
+    pub async fn connect_blocking(&self) -> Result<Connection, Problem> {
+        let settings = self.settings.clone();
+        on_thread(move || settings.connect_blocking(&SESSION)).await?
+    }
+
     pub async fn connect_replication(&self, extra: &[(&'static str, &'static str)]) -> Result<Connection, Problem> {
         let (settings, extra) = (self.settings.clone(), extra.to_vec());
         on_thread(move || settings.connect_replication(&extra)).await?
@@ -65,7 +70,7 @@ pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'sta
     finished.await.map_err(|_| Problem::new("a thread of the agent failed"))
 }
 
-/// Shuts a replication connection when dropped, which ends the thread that is blocked on it.
+/// Shuts a blocking connection when dropped, which ends the thread that is blocked on it.
 pub struct HangUp(Option<Closer>);
 
 impl HangUp {
@@ -91,7 +96,7 @@ pub fn failed(doing: &'static str) -> impl Fn(tokio_postgres::Error) -> Problem 
     move |error| Problem::new(format!("cannot {doing} the source: {}", describe(&error)))
 }
 
-/// As [`failed`], for a replication connection.
+/// As [`failed`], for a blocking connection.
 pub fn replication_failed(doing: &'static str) -> impl Fn(replication::Error) -> Problem {
     move |error| {
         let problem = |cause: &dyn std::fmt::Display| Problem::new(format!("cannot {doing} the source: {cause}"));

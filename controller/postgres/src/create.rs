@@ -33,6 +33,9 @@ const USUAL_PATH: &str = "
 const LONG_NAME: usize = 60;
 const WHOLE_NAME: &str = "Created by Spillway for ";
 
+/// An index is built far more cheaply after its rows. The comment keeps that in mind through any interruption.
+pub const AWAITS_KEY: &str = "Spillway adds the primary key when the first load ends.";
+
 type Queried<T> = std::result::Result<T, tokio_postgres::Error>;
 
 #[derive(Default)]
@@ -166,18 +169,28 @@ async fn create_schema(transaction: &Transaction<'_>, schema: &str) -> Queried<(
     Ok(())
 }
 
+fn list(names: &[&String]) -> String {
+    names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ")
+}
+
+/// What a table that bears [`AWAITS_KEY`] still needs.
+pub fn add_primary_key(name: &TableName, definition: &TableDefinition) -> String {
+    let (name, key) = (qualified(name), list(&definition.primary_key.iter().collect::<Vec<_>>()));
+    let deferrable = if definition.primary_key_deferrable { " DEFERRABLE" } else { "" };
+    let add =
+        if key.is_empty() { key } else { format!("ALTER TABLE ONLY {name} ADD PRIMARY KEY ({key}){deferrable}; ") };
+    format!("{add}COMMENT ON TABLE {name} IS NULL")
+}
+
 fn create_table(schema: &TableSchema, definition: &TableDefinition) -> String {
-    let list = |names: &[&String]| names.iter().map(|name| identifier(name)).collect::<Vec<_>>().join(", ");
     let primary_key: Vec<_> = definition.primary_key.iter().collect();
     let key: Vec<_> = schema.key.iter().filter_map(|&index| Some(&schema.columns.get(index as usize)?.name)).collect();
 
-    let mut parts: Vec<_> = definition.columns.iter().map(column).collect();
+    let (name, columns) = (qualified(schema.name()), definition.columns.iter().map(column).collect::<Vec<_>>());
+    let mut statements = format!("CREATE TABLE {name} ({})", columns.join(", "));
     if !primary_key.is_empty() {
-        let deferrable = if definition.primary_key_deferrable { " DEFERRABLE" } else { "" };
-        parts.push(format!("PRIMARY KEY ({}){deferrable}", list(&primary_key)));
+        statements += &format!("; COMMENT ON TABLE {name} IS {}", literal(AWAITS_KEY));
     }
-    let name = qualified(schema.name());
-    let mut statements = format!("CREATE TABLE {name} ({})", parts.join(", "));
     let is_primary = key.len() == primary_key.len() && key.iter().all(|name| primary_key.contains(name));
     if !key.is_empty() && (!is_primary || definition.primary_key_deferrable) {
         statements += &format!("; CREATE UNIQUE INDEX ON {name} ({})", list(&key));
@@ -220,7 +233,12 @@ mod tests {
         };
         let table = concat!(
             r#"CREATE TABLE "S"."T" ("Id" integer NOT NULL, "Twice" integer GENERATED ALWAYS AS (2 * 2) STORED, "#,
-            r#""Code" integer NOT NULL, PRIMARY KEY ("Id"))"#
+            r#""Code" integer NOT NULL); COMMENT ON TABLE "S"."T" IS "#,
+            "'Spillway adds the primary key when the first load ends.'"
+        );
+        assert_eq!(
+            add_primary_key(schema(0).name(), &definition),
+            r#"ALTER TABLE ONLY "S"."T" ADD PRIMARY KEY ("Id"); COMMENT ON TABLE "S"."T" IS NULL"#
         );
         assert_eq!(create_table(&schema(0), &definition), table);
         assert_eq!(

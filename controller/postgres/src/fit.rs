@@ -10,6 +10,7 @@ use spillway_target::{Error, Result};
 use tokio_postgres::types::Type;
 
 use crate::catalog::{Attribute, Index, Relation};
+use crate::create::add_primary_key;
 use crate::error::unwritable;
 use crate::sql::BUILT_IN_EQUALS;
 use crate::table::{Field, Form, KeyIndex, PgTable};
@@ -62,6 +63,7 @@ pub fn table(source: &CatalogTable, relation: &Relation, role: &Role<'_>) -> Res
         key,
         extra_columns: extras.iter().map(|extra| identifier(&extra.name)).collect(),
         partitioned: relation.kind == b'p',
+        add_primary_key: source.definition.iter().map(|definition| add_primary_key(name, definition)).collect(),
         index: None,
         filters: Vec::new(),
         deferred: role.replica_grant.map_or(Vec::new(), |_| relation.deferrable_constraints.clone()),

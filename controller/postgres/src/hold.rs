@@ -34,7 +34,7 @@ pub struct Hold {
     settings: Settings,
     pub fence: Fence,
     /// The statement that would make our sessions replicas, unless they are.
-    replica_grant: Option<String>,
+    pub replica_grant: Option<String>,
     control: Mutex<Control>,
 }
 

@@ -14,6 +14,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Transaction};
 
 use crate::checkpoint::Fence;
+use crate::create::AWAITS_KEY;
 use crate::error::{self, outage};
 use crate::sql;
 use crate::table::PgTable;
@@ -46,6 +47,10 @@ const FIT_STAGE: &str = "
         FROM pg_partition_tree($2::regclass)
     ) parts (bound) HAVING count(*) > 0";
 
+const IS_MARKED: &str = "
+    SELECT WHERE obj_description($1::regclass, 'pg_class') = $2
+        AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1::regclass AND indisprimary)";
+
 const STALE_STAGES: &str = "
     SELECT format('DROP TABLE IF EXISTS %s', oid::regclass) FROM pg_class
     WHERE relnamespace = 'spillway'::regnamespace AND relkind = 'r' AND relpersistence = 'u'
@@ -57,6 +62,7 @@ pub struct PgLoad {
     pub attempt: i64,
     /// The stage's name, ready for SQL.
     pub stage: Option<String>,
+    pub awaits_key: bool,
 }
 
 impl Load for PgLoad {}
@@ -144,8 +150,10 @@ impl PgLoad {
             let empty = format!("SET LOCAL search_path TO DEFAULT; DELETE FROM {}", sql::only(&table));
             transaction.batch_execute(&empty).await.map_err(|error| error::of_whole_table(&error, name))?;
         }
+        let marked = [(&qualified(name) as &(dyn ToSql + Sync), Type::TEXT), (&AWAITS_KEY, Type::TEXT)];
+        let awaits_key = !transaction.query_typed(IS_MARKED, &marked).await.map_err(failed)?.is_empty();
         transaction.commit().await.map_err(outage)?;
-        Ok(PgLoad { table, attempt, stage })
+        Ok(PgLoad { table, attempt, stage, awaits_key })
     }
 }
 

@@ -26,6 +26,8 @@ pub struct PgTable {
     pub filters: Vec<usize>,
     /// Quoted names of constraints that would be checked only at the commit.
     pub deferred: Vec<String>,
+    /// What ends a load, if the table turns out to await its primary key.
+    pub add_primary_key: String,
 }
 
 /// A B-tree that finds rows by key.
@@ -160,6 +162,7 @@ pub fn example(types: &[LogicalType], key: &[usize]) -> PgTable {
         key: key.into(),
         extra_columns: Vec::new(),
         partitioned: false,
+        add_primary_key: String::new(),
         index: key.first().map(|&leading| KeyIndex { leading, unique: true }),
         filters: Vec::new(),
         deferred: Vec::new(),

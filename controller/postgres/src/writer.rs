@@ -26,13 +26,6 @@ const MOST_KEPT_SAVEPOINTS: u32 = 48;
 /// With fewer writes than this, a table's statements wait to be sent together with the next table's.
 const WRITES_WORTH_SENDING: usize = 256;
 
-const REPLICA_GRANT: &str = "
-    SELECT pg_catalog.format(
-        CASE WHEN pg_catalog.current_setting('server_version_num')::integer >= 150000
-        THEN 'GRANT SET ON PARAMETER session_replication_role TO %I;'
-        ELSE 'ALTER ROLE %I IN DATABASE %I SET session_replication_role = replica;' END,
-        session_user, pg_catalog.current_database())";
-
 const SAVE: &str = "SAVEPOINT careful;";
 const KEEP: &str = "RELEASE careful;";
 const UNDO: &str = "ROLLBACK TO careful; RELEASE careful;";
@@ -53,7 +46,6 @@ pub struct PgWriter {
     move_checkpoint: Statement,
     hold_attempt: Statement,
     begin: &'static str,
-    replica_grant: String,
     /// The table of each constraint that has been left to a commit to check.
     deferred: HashMap<String, TableName>,
     transaction: Transaction,
@@ -64,9 +56,7 @@ pub struct PgWriter {
 impl PgWriter {
     pub async fn connect(hold: Arc<Hold>) -> Result<PgWriter> {
         let session = hold.connect().await?;
-        let grant = session.client.query_typed_one(REPLICA_GRANT, &[]).await.and_then(|row| row.try_get(0));
         Ok(PgWriter {
-            replica_grant: grant.map_err(error::outage)?,
             deferred: HashMap::default(),
             move_checkpoint: Fence::prepare_move(&session.client).await?,
             hold_attempt: session.client.prepare(HOLD_ATTEMPT).await.map_err(error::outage)?,
@@ -293,10 +283,10 @@ impl Writer for PgWriter {
         let mut pipeline = self.connection.pipeline(0);
         pipeline.command(first);
         hold_attempt(&mut pipeline, &self.hold_attempt, load);
-        if let Some(stage) = &load.stage {
+        let replace = load.stage.as_ref().map(|stage| sql::replace_from_stage(&load.table, stage));
+        for statements in replace.into_iter().chain(load.awaits_key.then(|| load.table.add_primary_key.clone())) {
             pipeline.settle().await.map_err(|failure| failure.error)?;
-            let replace = sql::replace_from_stage(&load.table, stage);
-            pipeline.command_or(replace, |error| error::of_whole_table(&error, &load.table.name));
+            pipeline.command_or(statements, |error| error::of_whole_table(&error, &load.table.name));
         }
         pipeline.finish().await.map_err(|failure| failure.error)?;
         self.succeed(kept_savepoints, "");
@@ -311,7 +301,9 @@ impl Writer for PgWriter {
         pipeline.command(first);
         pipeline
             .send(0, async move { Ok(client.execute_raw(statement, parameters).await.map_err(error::of_checkpoint)?) });
-        pipeline.command_or("COMMIT", |error| commit_failed(error, &self.deferred, &self.replica_grant));
+        pipeline.command_or("COMMIT", |error| {
+            commit_failed(error, &self.deferred, self.hold.replica_grant.as_deref().unwrap_or_default())
+        });
         pipeline.finish().await.map_err(|failure| failure.error)?;
         self.transaction = Transaction::None;
         Ok(Durable::after_flush(checkpoint.batch))

@@ -59,7 +59,8 @@ impl Session<'_> {
         loop {
             let reader = self.readers[lane as usize].take().filter(|(at, _)| *at == start);
             let mut feed = Feed::new(lane, reader.map(|(_, reader)| reader), start, until);
-            let mut attempt = Attempt { began: Instant::now(), outcomes: Outcomes::new(), surprised: false, renewals: 0 };
+            let mut attempt =
+                Attempt { began: Instant::now(), outcomes: Outcomes::new(), surprised: false, renewals: 0 };
             let setback = self.attempt(&mut feed, &mut attempt).await?;
             let reached = feed.boundary;
             let Some(setback) = setback else {

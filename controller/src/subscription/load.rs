@@ -33,7 +33,7 @@ const TABLES_AT_A_TIME: usize = 6;
 /// One table's load. No other load of the table begins while anything still holds it.
 pub struct Job {
     pub name: u64,
-    pub pipeline: Arc<Pipeline>,
+    pub pipeline: Pipeline,
     pub load: Arc<dyn Load>,
     /// What became of the rows that the target has confirmed.
     pub outcome: Mutex<Outcome>,
@@ -88,7 +88,7 @@ struct Arrival {
 impl Job {
     pub fn new(name: u64, pipeline: Pipeline, load: Arc<dyn Load>) -> Self {
         let (outcome, received_rows, estimated_rows, cancelled) = Default::default();
-        Self { name, pipeline: Arc::new(pipeline), load, outcome, received_rows, estimated_rows, cancelled }
+        Self { name, pipeline, load, outcome, received_rows, estimated_rows, cancelled }
     }
 
     pub fn cancel(&self) {
@@ -153,7 +153,8 @@ impl Loader {
                     let commit = Ordinal::new(&snapshot.position).map_err(|error| Problem::new(error.to_string()))?;
                     *lock(pin) = *taken.insert(Position { generation, commit });
                     for (table_id, job) in &jobs {
-                        job.estimated_rows.store(snapshot.estimated_rows.get(table_id).map_or(0, |rows| *rows), Relaxed);
+                        job.estimated_rows
+                            .store(snapshot.estimated_rows.get(table_id).map_or(0, |rows| *rows), Relaxed);
                     }
                     self.report(Report::Problem(None)).await?;
                     continue;

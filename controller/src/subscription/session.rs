@@ -314,7 +314,6 @@ impl<'s> Session<'s> {
         self.commit(Some(writer)).await?;
         self.last_load = Instant::now();
         self.durable_need = Some(self.durable_need.map_or(position, |need| need.min(position)));
-        self.pipelines.insert(name.clone(), (job.pipeline.clone(), Instant::now()));
         let rows = if ledger.applied == 1 { "row" } else { "rows" };
         tracing::info!("{}: loaded {} {rows} of {name}", self.subscription.name, ledger.applied);
         self.announce(name, &outcome);

@@ -19,8 +19,9 @@ use spillway_proto::v1::snapshot_table_end::Outcome;
 use spillway_proto::v1::upload_request::Message;
 use spillway_proto::v1::{Problem, SnapshotTable, SnapshotTableEnd, SnapshotTaken};
 use spillway_support::postgres::literal;
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use spillway_support::postgres::replication::Connection;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio_postgres::{Client, Statement};
 
 use self::queue::Queue;
@@ -28,7 +29,7 @@ use self::worker::Worker;
 use super::catalog::{Description, Table};
 use super::encoding::Encoding;
 use super::resume::Lsn;
-use super::server::{Server, failed, on_thread, replication_failed};
+use super::server::{HangUp, Server, failed, on_thread, replication_failed};
 use super::{log, slot};
 use crate::upload::Upload;
 
@@ -36,6 +37,13 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 const IN_THE_WAY: &str = "
     SELECT DISTINCT unnest(pg_blocking_pids(pid)) FROM pg_locks WHERE NOT granted AND locktype = 'relation'";
+
+/// How a worker is told to give way. Dropping it ends the worker.
+struct Alarm {
+    pid: i32,
+    alarm: watch::Sender<()>,
+    _hang_up: HangUp,
+}
 
 /// What the workers share.
 struct Load {
@@ -66,7 +74,8 @@ pub async fn read(
     let present = server.connect().await?;
     let plan = plan::make(&present, tables).await.map_err(failed("measure the tables of"))?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (position, clients) = take(&server, cores.clamp(2, 4).min(plan.pieces.iter().map(Vec::len).sum()), &upload).await?;
+    let (position, connections) =
+        take(&server, cores.clamp(2, 4).min(plan.pieces.iter().map(Vec::len).sum()), &upload).await?;
 
     log::mark(&present, &marker).await?;
     let position = Bytes::copy_from_slice(position.all_before().as_bytes());
@@ -78,21 +87,15 @@ pub async fn read(
     let present_shape = present.prepare(shape::QUERY).await.map_err(failed("read the catalogue of"))?;
     let load =
         Arc::new(Load { queue: Queue::new(plan.pieces), upload, encoding: server.encoding, present, present_shape });
-    let (mut workers, mut alarms) = (JoinSet::new(), Vec::new());
-    for client in clients {
-        let worker = Worker::new(client, load.clone()).await.map_err(failed("begin a load from"))?;
-        alarms.push((worker.pid, worker.give_way.clone()));
-        workers.spawn(worker.run());
+    let (mut workers, mut alarms) = (Vec::new(), Vec::new());
+    for connection in connections {
+        let (alarm, give_way) = watch::channel(());
+        alarms.push(Alarm { pid: connection.backend_pid(), alarm, _hang_up: HangUp::new(&connection) });
+        let worker = Worker { connection, give_way, load: load.clone(), runtime: Handle::current() };
+        workers.push(async { on_thread(|| worker.run()).await? });
     }
-    let finished = async {
-        while let Some(ended) = workers.join_next().await {
-            let ended = ended.map_err(|error| Problem::new(format!("a load failed in the agent: {error}")))?;
-            ended.map_err(failed("load from"))?;
-        }
-        Ok(())
-    };
     tokio::select! {
-        finished = finished => finished,
+        finished = try_join_all(workers) => finished.map(drop),
         Err(error) = watch_for_waiters(&load.present, &alarms) => Err(failed("look for locks in")(error)),
     }
 }
@@ -114,7 +117,7 @@ fn find(description: &Description, request: &SnapshotTable) -> Result<Arc<Table>
 }
 
 /// Returns the snapshot's place in the log, and connections that are inside it.
-async fn take(server: &Server, workers: usize, upload: &Upload) -> Result<(Lsn, Vec<Client>), Problem> {
+async fn take(server: &Server, workers: usize, upload: &Upload) -> Result<(Lsn, Vec<Connection>), Problem> {
     let export = async {
         let connection = server.connect_replication(&[]).await?;
         let name = format!("spillway_load_{}", connection.backend_pid());
@@ -124,31 +127,31 @@ async fn take(server: &Server, workers: usize, upload: &Upload) -> Result<(Lsn, 
             name,
         ))
     };
-    let ((mut created, name), clients) =
-        tokio::try_join!(export, try_join_all((0..workers).map(|_| server.connect())))?;
+    let ((mut created, name), connections) =
+        tokio::try_join!(export, try_join_all((0..workers).map(|_| server.connect_blocking())))?;
 
     let snapshot = created.snapshot.ok_or_else(|| Problem::new("the source exported no snapshot"))?;
     let import =
         format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {}", literal(&snapshot));
-    try_join_all(clients.iter().map(|client| client.batch_execute(&import)))
-        .await
-        .map_err(failed("import a snapshot of"))?;
+    let enter = move || connections.into_iter().map(|connection| worker::enter(connection, &import)).collect();
+    let connections: Result<_, _> = on_thread(enter).await?;
+    let connections = connections.map_err(replication_failed("import a snapshot of"))?;
     on_thread(move || created.connection.query(&format!("DROP_REPLICATION_SLOT {name}")))
         .await?
         .map_err(replication_failed("drop a temporary slot in"))?;
-    Ok((created.consistent_point, clients))
+    Ok((created.consistent_point, connections))
 }
 
 /// DDL that queues behind a worker's lock would hold up every writer behind it.
-async fn watch_for_waiters(
-    present: &Client,
-    alarms: &[(i32, Arc<Notify>)],
-) -> Result<Infallible, tokio_postgres::Error> {
+async fn watch_for_waiters(present: &Client, alarms: &[Alarm]) -> Result<Infallible, tokio_postgres::Error> {
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
         for row in present.query_typed(IN_THE_WAY, &[]).await? {
             let blocker: i32 = row.try_get(0)?;
-            alarms.iter().filter(|(pid, _)| *pid == blocker).for_each(|(_, give_way)| give_way.notify_waiters());
+            if let Some(Alarm { pid, alarm, .. }) = alarms.iter().find(|alarm| alarm.pid == blocker) {
+                alarm.send_replace(());
+                present.execute("SELECT pg_cancel_backend($1)", &[pid]).await?;
+            }
         }
     }
 }

@@ -55,7 +55,10 @@ impl Queue {
         let index = unread.or_else(|| tables.iter().position(|table| !table.waiting.is_empty()))?;
         let (table, sent) = (&mut tables[index], CancellationToken::new());
         table.out += 1;
-        Some((table.waiting.pop_front()?, Turn { previous: table.last.replace(sent.clone()), _sent: sent.drop_guard() }))
+        Some((
+            table.waiting.pop_front()?,
+            Turn { previous: table.last.replace(sent.clone()), _sent: sent.drop_guard() },
+        ))
     }
 
     /// Returns the table's end if no other piece of it is left. A failure withdraws the pieces that are waiting.

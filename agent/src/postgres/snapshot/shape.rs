@@ -3,6 +3,7 @@
 //! After a truncate, a rewrite or a detach, an older snapshot finds the rows gone and raises no error. So a table's
 //! catalogue rows are read both inside the snapshot and outside it, under its lock, and must agree.
 
+use spillway_support::postgres::replication::{Connection, Error};
 use tokio_postgres::{Client, Statement};
 
 use crate::postgres::catalog::Table;
@@ -18,34 +19,36 @@ pub const QUERY: &str = "
     )
     SELECT (SELECT format('%I.%I', nspname, relname)
             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1),
-           ARRAY(SELECT oid FROM tree ORDER BY oid), ARRAY(SELECT storage FROM tree ORDER BY oid),
-           ARRAY(SELECT format('%s %s %s', atttypid, atttypmod, attname) FROM pg_attribute
-                 WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum)";
+           (SELECT string_agg(oid || ',', '' ORDER BY oid) FROM tree),
+           (SELECT string_agg(format('%s %s %s,', atttypid, atttypmod, attname), '' ORDER BY attnum) FROM pg_attribute
+            WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped AND attgenerated = ''),
+           (SELECT string_agg(storage, ',' ORDER BY oid) FROM tree)";
 
+/// The table's name, its members, its columns and its files.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Shape {
-    sql_name: Option<String>,
-    members: Vec<u32>,
-    storage: Vec<String>,
-    columns: Vec<String>,
-}
+pub struct Shape(Vec<String>);
 
 impl Shape {
-    pub async fn read(client: &Client, query: &Statement, table: &Table) -> Result<Self, tokio_postgres::Error> {
+    pub fn prepare(connection: &mut Connection) -> Result<(), Error> {
+        connection.query(&format!("PREPARE shape (oid) AS {QUERY}")).map(drop)
+    }
+
+    /// Runs `first`, and reads the shape that the connection's snapshot sees.
+    pub fn then(connection: &mut Connection, first: &str, table: &Table) -> Result<Self, Error> {
+        let rows = connection.query(&format!("{first}; EXECUTE shape ({})", table.schema.table_id))?;
+        Ok(Self(rows.into_iter().flatten().map(Option::unwrap_or_default).collect()))
+    }
+
+    pub async fn now(client: &Client, query: &Statement, table: &Table) -> Result<Self, tokio_postgres::Error> {
         let row = client.query_one(query, &[&(table.schema.table_id as u32)]).await?;
-        Ok(Self {
-            sql_name: row.try_get(0)?,
-            members: row.try_get(1)?,
-            storage: row.try_get(2)?,
-            columns: row.try_get(3)?,
-        })
+        let parts = (0..row.len()).map(|part| row.try_get(part).map(Option::unwrap_or_default));
+        parts.collect::<Result<_, _>>().map(Self)
     }
 
     pub fn fits(&self, table: &Table) -> bool {
+        let members = table.members.iter().map(|oid| format!("{oid},")).collect();
         let columns = table.schema.columns.iter().zip(&table.fields);
-        let columns = columns.map(|(column, field)| format!("{} {} {}", field.type_oid, field.typmod, column.name));
-        self.sql_name.as_ref() == Some(&table.sql_name)
-            && self.members == table.members
-            && columns.eq(self.columns.iter().map(String::as_str))
+        let columns = columns.map(|(column, field)| format!("{} {} {},", field.type_oid, field.typmod, column.name));
+        self.0.starts_with(&[table.sql_name.clone(), members, columns.collect()])
     }
 }

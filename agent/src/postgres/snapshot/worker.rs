@@ -1,141 +1,139 @@
-//! One connection inside the snapshot, reading one piece at a time.
+//! One connection inside the snapshot, on a thread of its own, reading one piece at a time.
 
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::snapshot_table_end::Outcome;
 use spillway_proto::v1::upload_request::Message;
 use spillway_proto::v1::{Problem, SnapshotRows};
-use spillway_support::postgres::describe;
-use tokio::sync::Notify;
+use spillway_support::postgres::replication::{Connection, Error};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, Error, Statement};
 
 use super::Load;
 use super::copy::{self, Converter};
 use super::plan::Piece;
 use super::queue::Turn;
-use super::shape::{self, Shape};
+use super::shape::Shape;
 use crate::postgres::catalog::Table;
 use crate::postgres::encoding::Encoding;
-use crate::postgres::server::quotes_bad_text;
+use crate::postgres::server::{failed, quotes_bad_text, replication_failed};
 use crate::upload::CHUNK_BYTES;
 
 /// Releases the piece's locks and settings, and leaves the savepoint for the next.
 const RELEASE: &str = "ROLLBACK TO piece";
 /// Room for the row that fills a chunk, so that the buffer seldom grows.
 const CHUNK_CAPACITY: usize = CHUNK_BYTES + (64 << 10);
+const GAVE_WAY: &str = "gave way to a statement that needs its lock";
 
-pub struct Worker {
-    pub pid: i32,
-    /// Raised when somebody waits for this worker's lock.
-    pub give_way: Arc<Notify>,
-    client: Client,
-    shape: Statement,
-    load: Arc<Load>,
+pub(super) struct Worker {
+    pub connection: Connection,
+    /// Changes when somebody waits for this worker's lock. Its statement is cancelled too.
+    pub give_way: watch::Receiver<()>,
+    pub load: Arc<Load>,
+    pub runtime: Handle,
+}
+
+/// A connection that is inside the snapshot, and ready for a worker.
+pub fn enter(mut connection: Connection, import: &str) -> Result<Connection, Error> {
+    Shape::prepare(&mut connection)?;
+    connection.query(&format!("{import}; SET LOCAL lock_timeout = '500ms'; SAVEPOINT piece"))?;
+    Ok(connection)
 }
 
 impl Worker {
-    pub(super) async fn new(client: Client, load: Arc<Load>) -> Result<Self, Error> {
-        let (pid, shape, ()) = tokio::try_join!(
-            client.query_typed_one("SELECT pg_backend_pid()", &[]),
-            client.prepare(shape::QUERY),
-            client.batch_execute("SET LOCAL lock_timeout = '500ms'; SAVEPOINT piece"),
-        )?;
-        Ok(Self { pid: pid.try_get(0)?, give_way: Arc::default(), client, shape, load })
-    }
-
-    pub async fn run(self) -> Result<(), Error> {
+    pub fn run(mut self) -> Result<(), Problem> {
         while let Some((piece, turn)) = self.load.queue.take() {
-            let table = &piece.table;
-            let outcome = tokio::select! {
-                read = self.read(&piece, turn) => match read {
-                    Ok(outcome) => outcome,
-                    Err(error) => self.explain(table, error).await?,
-                },
-                () = self.give_way.notified() => {
-                    self.load.present.execute("SELECT pg_cancel_backend($1)", &[&self.pid]).await?;
-                    again(table, "gave way to a statement that needs its lock")
-                }
+            let (table, mut chunk) = (&piece.table, Vec::new());
+            self.give_way.mark_unchanged();
+            let outcome = match self.read(&piece, &turn, &mut chunk)? {
+                Ok(outcome) => outcome,
+                Err(error) => self.explain(table, error)?,
             };
             // A cancellation that comes late may hit the first of these.
-            if self.client.batch_execute(RELEASE).await.is_err() {
-                self.client.batch_execute(RELEASE).await?;
+            let released = self.connection.query(RELEASE).or_else(|_| self.connection.query(RELEASE));
+            released.map_err(replication_failed("load from"))?;
+            if matches!(outcome, Outcome::Rows(_)) && !chunk.is_empty() {
+                self.runtime.block_on(send(&self.load, table, &turn, chunk));
             }
             if let Some(end) = self.load.queue.finish(table.schema.table_id, outcome) {
-                self.load.upload.send(Message::TableEnd(end)).await;
+                self.runtime.block_on(self.load.upload.send(Message::TableEnd(end)));
             }
         }
         Ok(())
     }
 
-    async fn read(&self, piece: &Piece, turn: Turn) -> Result<Outcome, Error> {
-        let (table, load) = (&piece.table, &self.load);
-        self.client.batch_execute(&format!("LOCK {} IN ACCESS SHARE MODE", copy::relation(table))).await?;
-        let (then, now) = tokio::try_join!(
-            Shape::read(&self.client, &self.shape, table),
-            Shape::read(&load.present, &load.present_shape, table)
-        )?;
-        if then != now || !then.fits(table) {
-            return Ok(again(table, "met a change to the table"));
+    /// Leaves the last rows in `chunk`, to be sent once the lock is released.
+    fn read(&mut self, piece: &Piece, turn: &Turn, chunk: &mut Vec<u8>) -> Result<Result<Outcome, Error>, Problem> {
+        let Self { connection, give_way, load, runtime } = self;
+        let table = &piece.table;
+        let then = match Shape::then(connection, &format!("LOCK {} IN ACCESS SHARE MODE", copy::relation(table)), table)
+        {
+            Ok(then) => then,
+            Err(error) => return Ok(Err(error)),
+        };
+        let now = runtime.block_on(Shape::now(&load.present, &load.present_shape, table));
+        if then != now.map_err(failed("read the catalogue of"))? || !then.fits(table) {
+            return Ok(Ok(again(table, "met a change to the table")));
         }
-        // The statement's names are parsed as UTF-8 before the rows are asked for in their stored encoding.
-        let statement = self.client.prepare(&copy::statement(piece)).await?;
-        if load.encoding != Encoding::Utf8 {
-            self.client
-                .batch_execute(&format!("SET LOCAL client_encoding = {}", load.encoding.client_encoding()))
-                .await?;
-        }
-
-        let mut messages = std::pin::pin!(self.client.copy_out(&statement).await?);
-        let (mut converter, mut chunk) = (Converter::new(&table.fields, load.encoding), Vec::with_capacity(CHUNK_CAPACITY));
-        while let Some(message) = messages.try_next().await? {
-            if let Err(error) = converter.push(&message, &mut chunk) {
-                return Ok(again(table, &format!("met a {error}")));
+        // The whole text is taken as UTF-8 before the rows are asked for in their stored encoding.
+        let statement = match load.encoding {
+            Encoding::Utf8 => copy::statement(piece),
+            other => format!("SET LOCAL client_encoding = {}; {}", other.client_encoding(), copy::statement(piece)),
+        };
+        let (mut converter, mut setback) = (Converter::new(&table.fields, load.encoding), None);
+        chunk.reserve(if piece.end_page.is_some() { CHUNK_CAPACITY } else { 0 });
+        let copied = connection.copy_out(&statement, |message| {
+            if let Err(error) = converter.push(message, chunk) {
+                setback = Some(format!("met a {error}"));
+            } else if chunk.len() >= CHUNK_BYTES {
+                let full = std::mem::replace(chunk, Vec::with_capacity(CHUNK_CAPACITY));
+                runtime.block_on(async {
+                    tokio::select! {
+                        () = send(load, table, turn, full) => {}
+                        _ = give_way.changed() => setback = Some(GAVE_WAY.into()),
+                    }
+                });
             }
-            if chunk.len() >= CHUNK_BYTES {
-                self.send(table, &turn, chunk).await;
-                chunk = Vec::with_capacity(CHUNK_CAPACITY);
-            }
-        }
-        if !chunk.is_empty() {
-            self.send(table, &turn, chunk).await;
-        }
-        Ok(Outcome::Rows(converter.rows))
-    }
-
-    async fn send(&self, table: &Table, turn: &Turn, rows: Vec<u8>) {
-        turn.comes().await;
-        self.load.upload.send(Message::Rows(SnapshotRows { table_id: table.schema.table_id, rows: rows.into() })).await;
+            setback.is_none()
+        });
+        Ok(copied.map(|()| setback.map_or(Outcome::Rows(converter.rows), |what| again(table, &what))))
     }
 
     /// An error of the server's is the table's; any other is the whole load's.
-    async fn explain(&self, table: &Table, error: Error) -> Result<Outcome, Error> {
-        let Some(code) = error.code() else { return Err(error) };
+    fn explain(&self, table: &Table, error: Error) -> Result<Outcome, Problem> {
+        let Error::Server { code, .. } = &error else { return Err(replication_failed("load from")(error)) };
         let name = &table.sql_name;
-        let fault = if *code == SqlState::INSUFFICIENT_PRIVILEGE {
-            let ask = "SELECT row_security_active($1::oid), quote_ident(current_user)";
-            let row = self.load.present.query_one(ask, &[&(table.schema.table_id as u32)]).await?;
-            let role: &str = row.try_get(1)?;
-            if row.try_get(0)? {
-                Reason::RowSecurity.fault(format!("Row-level security on {name} may hide rows from the role {role}."))
-            } else {
-                Reason::MissingPrivilege
-                    .fault(format!("The role {role} may not read {name}."))
-                    .with_next_step(format!("Run `GRANT SELECT ON {name} TO {role};` at the source."))
+        let fault = match SqlState::from_code(code) {
+            SqlState::INSUFFICIENT_PRIVILEGE => {
+                let ask = async {
+                    let sql = "SELECT row_security_active($1::oid), quote_ident(current_user)";
+                    let row = self.load.present.query_one(sql, &[&(table.schema.table_id as u32)]).await?;
+                    Ok((row.try_get(0)?, row.try_get::<_, String>(1)?))
+                };
+                match self.runtime.block_on(ask).map_err(failed("load from"))? {
+                    (true, role) => Reason::RowSecurity
+                        .fault(format!("Row-level security on {name} may hide rows from the role {role}.")),
+                    (false, role) => Reason::MissingPrivilege
+                        .fault(format!("The role {role} may not read {name}."))
+                        .with_next_step(format!("Run `GRANT SELECT ON {name} TO {role};` at the source.")),
+                }
             }
-        } else if quotes_bad_text(code.code()) {
-            Reason::Unsupported
+            _ if quotes_bad_text(code) => Reason::Unsupported
                 .fault(format!("{name} holds a value that the source cannot convert to UTF-8."))
-                .with_next_step("Correct the value at the source, then run `spillway table refresh SUB TABLE`.")
-        } else if *code == SqlState::LOCK_NOT_AVAILABLE {
-            return Ok(again(table, "waits for another session to release its lock"));
-        } else {
-            return Ok(again(table, &format!("failed: {}", describe(&error))));
+                .with_next_step("Correct the value at the source, then run `spillway table refresh SUB TABLE`."),
+            SqlState::LOCK_NOT_AVAILABLE => return Ok(again(table, "waits for another session to release its lock")),
+            SqlState::QUERY_CANCELED => return Ok(again(table, GAVE_WAY)),
+            _ => return Ok(again(table, &format!("failed: {error}"))),
         };
         Ok(Outcome::Fault(fault.in_table(table.schema.name())))
     }
+}
+
+async fn send(load: &Load, table: &Table, turn: &Turn, rows: Vec<u8>) {
+    turn.comes().await;
+    load.upload.send(Message::Rows(SnapshotRows { table_id: table.schema.table_id, rows: rows.into() })).await;
 }
 
 fn again(table: &Table, what: &str) -> Outcome {

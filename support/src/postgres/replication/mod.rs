@@ -1,4 +1,4 @@
-//! A connection in replication mode, which tokio-postgres lacks.
+//! A connection for reading in bulk, and in replication mode, which tokio-postgres lacks.
 //!
 //! It blocks on purpose. A socket that is registered with epoll wakes its process for every packet, and the server
 //! sends one for each row; a thread that pauses between large reads costs both ends far less.
@@ -82,6 +82,26 @@ impl Connection {
         self.stream.set_timeout(None)?;
         self.exchange(command, b'W')??;
         Ok(())
+    }
+
+    /// Runs a `COPY … TO STDOUT` and gives each of its messages to `take`, until that returns false. The rest is read
+    /// and passed over.
+    pub fn copy_out(&mut self, command: &str, mut take: impl FnMut(&[u8]) -> bool) -> Result<(), Error> {
+        self.stream.set_timeout(None)?;
+        self.exchange(command, b'H')??;
+        let (mut wanted, mut refusal) = (true, None::<ServerError>);
+        loop {
+            while let Some((tag, place)) = self.inbox.take()? {
+                match tag {
+                    b'd' => wanted = wanted && take(self.inbox.body(place)),
+                    b'E' => refusal = Some(message::error(self.inbox.body(place))),
+                    b'c' | b'C' | b'N' | b'S' => {}
+                    b'Z' => return refusal.map_or(Ok(()), |refusal| Err(refusal.into())),
+                    _ => return Err(message::unexpected(tag).into()),
+                }
+            }
+            self.inbox.receive(|room| self.stream.gather(room))?;
+        }
     }
 
     /// Waits for bytes and reads all that are there, up to about 2 MB. Returns their number, or 0 on timeout.

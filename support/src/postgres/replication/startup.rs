@@ -30,6 +30,15 @@ impl Settings {
     /// Opens a blocking connection in `replication=database` mode, with the hosts, TLS, authentication and session
     /// settings of [`Settings::connect`].
     pub fn connect_replication(&self, extra: &[(&str, &str)]) -> Result<Connection, Problem> {
+        self.connect_as("database", extra)
+    }
+
+    /// The same in the ordinary mode, which takes none of the server's WAL senders.
+    pub fn connect_blocking(&self, extra: &[(&str, &str)]) -> Result<Connection, Problem> {
+        self.connect_as("", extra)
+    }
+
+    fn connect_as(&self, replication: &str, extra: &[(&str, &str)]) -> Result<Connection, Problem> {
         let mut search = Search::new(self);
         loop {
             match search.next_step()? {
@@ -37,7 +46,7 @@ impl Settings {
                     let addresses = (candidate.host.name.as_str(), 0).to_socket_addrs();
                     search.found(candidate, addresses.into_iter().flatten().collect());
                 }
-                Step::Dial(attempt) => match Connection::open(self, attempt, extra) {
+                Step::Dial(attempt) => match Connection::open(self, attempt, replication, extra) {
                     Ok(connection) => return Ok(connection),
                     Err(failure) => search.failed(attempt, failure),
                 },
@@ -47,19 +56,24 @@ impl Settings {
 }
 
 impl Connection {
-    fn open(settings: &Settings, attempt: Attempt<'_>, extra: &[(&str, &str)]) -> Result<Self, Failure> {
+    fn open(
+        settings: &Settings,
+        attempt: Attempt<'_>,
+        replication: &str,
+        extra: &[(&str, &str)],
+    ) -> Result<Self, Failure> {
         let password = settings.password_for(attempt.candidate.host).map_err(Failure::Local)?;
         let stream = Stream::open(settings, attempt)?;
         let mut connection = Self { stream, inbox: Inbox::new(USUAL_BYTES, LARGEST_GREETING), backend_pid: 0 };
         let parameters = [
             ("user", settings.user.as_str()),
             ("database", &settings.database),
-            ("replication", "database"),
             ("client_encoding", "UTF8"),
             ("application_name", &settings.application_name),
         ];
         let options = settings.options.as_deref().map(|options| ("options", options));
-        connection.send(|out| frontend::startup_message(parameters.into_iter().chain(options), out))?;
+        let mode = (!replication.is_empty()).then_some(("replication", replication));
+        connection.send(|out| frontend::startup_message(parameters.into_iter().chain(mode).chain(options), out))?;
         connection.authenticate(settings, password.as_deref())?;
         let version = connection.read_greeting()?;
         connection.inbox.limit = i32::MAX as usize;

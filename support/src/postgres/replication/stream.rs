@@ -22,11 +22,16 @@ const LOOPBACK_RECEIVE_BYTES: usize = 64 << 10;
 /// A read of this size may have left more waiting behind the receive window.
 const CROWDED_READ_BYTES: usize = 16 << 10;
 
+/// The server sends `COPY` data whenever it has this much.
+const SERVER_PACKET_BYTES: usize = 8 << 10;
+const GATHER_PAUSE: Duration = Duration::from_millis(2);
+
 pub struct Stream {
     pub socket: Arc<Socket>,
     tls: Option<Box<Encrypted>>,
     /// The socket's read timeout, remembered to save a system call for each read.
     timeout: Option<Duration>,
+    last_gathered: usize,
 }
 
 struct Encrypted {
@@ -47,7 +52,7 @@ impl Stream {
             Some(limit) if !address.is_unix() => socket.connect_timeout(&address, limit)?,
             _ => socket.connect(&address)?,
         }
-        let mut stream = Self { socket: Arc::new(socket), tls: None, timeout: None };
+        let mut stream = Self { socket: Arc::new(socket), tls: None, timeout: None, last_gathered: 0 };
         stream.set_timeout(settings.connect_timeout)?;
         if let Address::Tcp(ip) = attempt.address {
             watch(&stream.socket, settings.liveness)?;
@@ -125,6 +130,15 @@ impl Stream {
             self.socket.set_nonblocking(false)?;
         }
         Ok(filled)
+    }
+
+    /// As `drain`. A server that is found sending one packet at a time is first left to get ahead.
+    pub fn gather(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        if (SERVER_PACKET_BYTES..room.len() / 4).contains(&self.last_gathered) {
+            std::thread::sleep(GATHER_PAUSE);
+        }
+        self.last_gathered = self.drain(room)?;
+        Ok(self.last_gathered)
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
