@@ -16,6 +16,8 @@ pub struct Cutter {
     in_transaction: bool,
     /// The records in blocks since the last that had an end.
     run_bytes: usize,
+    /// Starts small and doubles up to [`RUN_BYTES`], so that targets do not stand idle while the first run gathers.
+    run_limit: usize,
     /// Whether the position has risen since the last block that had an end.
     advanced: bool,
     /// Whether the next chance to end a block is to be taken, however little it holds.
@@ -29,6 +31,7 @@ impl Cutter {
             writer: BlockWriter::default(),
             in_transaction: false,
             run_bytes: 0,
+            run_limit: BLOCK_BYTES,
             advanced: false,
             hurried: false,
             last_end: now,
@@ -60,7 +63,10 @@ impl Cutter {
     #[inline]
     pub fn cut(&mut self, now: Instant, end: impl FnOnce() -> BlockEnd) -> Option<Block> {
         let bytes = self.writer.bytes();
-        if !self.in_transaction && self.advanced && (self.hurried || self.run_bytes + bytes >= RUN_BYTES) {
+        if !self.in_transaction && self.advanced && (self.hurried || self.run_bytes + bytes >= self.run_limit) {
+            if self.run_bytes + bytes >= self.run_limit {
+                self.run_limit = RUN_BYTES.min(2 * self.run_limit);
+            }
             (self.advanced, self.hurried, self.run_bytes, self.last_end) = (false, false, 0, now);
             return Some(self.writer.finish(Some(end())));
         }

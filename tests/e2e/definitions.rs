@@ -196,12 +196,13 @@ fn a_child_that_is_laxer_than_its_parent_is_created_by_itself() {
     let pair = Pair::new(
         "create table parent (id int primary key, name text not null);
          create table strict (primary key (id)) inherits (parent);
-         create table lax (primary key (id)) inherits (parent);
-         alter table lax alter name drop not null;
-         insert into lax values (1, null);",
+         create table lax (primary key (id)) inherits (parent);",
     );
+    let relaxed = pair.source.try_sql("alter table lax alter name drop not null; insert into lax values (1, null)");
+    assert_eq!(relaxed.is_ok(), pair.source.server.version() < 18, "from 18 on, a child cannot be laxer");
     Spillway::run(&pair).assert_mirrors(&pair);
-    assert_eq!(pair.target.rows("select inhrelid::regclass from pg_inherits"), ["strict"]);
+    let children = if relaxed.is_ok() { &["strict"][..] } else { &["lax", "strict"] };
+    assert_eq!(pair.target.rows("select inhrelid::regclass::text from pg_inherits order by 1"), children);
 }
 
 #[test]

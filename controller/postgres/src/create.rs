@@ -1,5 +1,7 @@
 //! Makes a missing table, with the schemas, types and functions that it needs.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use foldhash::HashMap;
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::{
@@ -31,6 +33,7 @@ const USUAL_PATH: &str = "
 
 /// A name this long may be what another was cut to, so a type keeps its whole name in a comment.
 const LONG_NAME: usize = 60;
+const UNCUT_NAME: usize = 63 - "_pkey".len();
 const WHOLE_NAME: &str = "Created by Spillway for ";
 
 /// An index is built far more cheaply after its rows. The comment keeps that in mind through any interruption.
@@ -175,10 +178,16 @@ fn list(names: &[&String]) -> String {
 
 /// What a table that bears [`AWAITS_KEY`] still needs.
 pub fn add_primary_key(name: &TableName, definition: &TableDefinition) -> String {
+    // The server would cut a long name to make the index's, and two loads that end together could choose the same.
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
+    let named = if name.table.len() > UNCUT_NAME { format!(" CONSTRAINT pkey_{hash:016x}") } else { String::new() };
     let (name, key) = (qualified(name), list(&definition.primary_key.iter().collect::<Vec<_>>()));
     let deferrable = if definition.primary_key_deferrable { " DEFERRABLE" } else { "" };
-    let add =
-        if key.is_empty() { key } else { format!("ALTER TABLE ONLY {name} ADD PRIMARY KEY ({key}){deferrable}; ") };
+    let add = if key.is_empty() {
+        key
+    } else {
+        format!("ALTER TABLE ONLY {name} ADD{named} PRIMARY KEY ({key}){deferrable}; ")
+    };
     format!("{add}COMMENT ON TABLE {name} IS NULL")
 }
 

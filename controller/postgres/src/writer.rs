@@ -117,6 +117,22 @@ impl PgWriter {
         failure.error
     }
 
+    async fn end_with(&mut self, commit: &'static str, checkpoint: &Checkpoint) -> Result<()> {
+        let parameters = self.hold.fence.move_to(checkpoint)?;
+        let (first, _) = self.enter()?;
+        let mut pipeline = self.connection.pipeline(0);
+        let (client, statement) = (pipeline.client, &self.move_checkpoint);
+        pipeline.command(first);
+        pipeline
+            .send(0, async move { Ok(client.execute_raw(statement, parameters).await.map_err(error::of_checkpoint)?) });
+        pipeline.command_or(commit, |error| {
+            commit_failed(error, &self.deferred, self.hold.replica_grant.as_deref().unwrap_or_default())
+        });
+        pipeline.finish().await.map_err(|failure| failure.error)?;
+        self.transaction = Transaction::None;
+        Ok(())
+    }
+
     /// Adds rows to a load in a transaction of their own, which is rolled back unless the failure is an outage.
     async fn add_rows(&mut self, load: &PgLoad, rows: Addition<'_>) -> Result<Sent<()>> {
         if self.transaction != Transaction::None {
@@ -294,19 +310,11 @@ impl Writer for PgWriter {
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>> {
-        let parameters = self.hold.fence.move_to(checkpoint)?;
-        let (first, _) = self.enter()?;
-        let mut pipeline = self.connection.pipeline(0);
-        let (client, statement) = (pipeline.client, &self.move_checkpoint);
-        pipeline.command(first);
-        pipeline
-            .send(0, async move { Ok(client.execute_raw(statement, parameters).await.map_err(error::of_checkpoint)?) });
-        pipeline.command_or("COMMIT", |error| {
-            commit_failed(error, &self.deferred, self.hold.replica_grant.as_deref().unwrap_or_default())
-        });
-        pipeline.finish().await.map_err(|failure| failure.error)?;
-        self.transaction = Transaction::None;
-        Ok(Durable::after_flush(checkpoint.batch))
+        self.end_with("COMMIT", checkpoint).await.map(|()| Durable::after_flush(checkpoint.batch))
+    }
+
+    async fn commit_lazily(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.end_with("SET LOCAL synchronous_commit = off; COMMIT", checkpoint).await
     }
 
     async fn rollback(&mut self) -> Result<()> {

@@ -18,7 +18,7 @@ use tokio::task::block_in_place;
 use super::cursors::Lane;
 use super::feed::{End, Feed, Item};
 use super::pipeline::{Outcome, Pipeline};
-use super::session::Session;
+use super::session::{Commit, Session};
 use super::{QUARANTINE_LIMIT, narrow};
 use crate::lifecycle::Event;
 
@@ -68,7 +68,8 @@ impl Session<'_> {
                 let ledgers = attempt.outcomes.iter().map(|(name, outcome)| (name.clone(), outcome.ledger)).collect();
                 self.cursors.advance(lane, reached, ledgers);
                 if !attempt.outcomes.is_empty() {
-                    self.commit(None).await?;
+                    let more = self.subscription.source.head() > reached;
+                    self.commit(if more { Commit::MoreFollows } else { Commit::Durably }).await?;
                     self.careful = attempt.surprised;
                     attempt.outcomes.iter().for_each(|(name, outcome)| self.announce(name, outcome));
                 }

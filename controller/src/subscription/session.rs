@@ -37,6 +37,14 @@ const INPUTS_BETWEEN_BATCHES: usize = 64;
 /// Tables whose loads end this close together catch up together, and read the log once.
 const LOADS_TOGETHER: Duration = Duration::from_millis(200);
 
+pub(super) enum Commit<'w> {
+    Durably,
+    /// Another batch is waiting, so the target may leave the flush to that one.
+    MoreFollows,
+    /// Durably, in a load's transaction.
+    Through(&'w mut dyn Writer),
+}
+
 pub(super) struct Session<'s> {
     pub subscription: &'s Subscription,
     pub spec: Spec,
@@ -56,8 +64,10 @@ pub(super) struct Session<'s> {
     pub loader: Loader,
     pub loaders: JoinSet<Result<()>>,
     pub pins: HashMap<task::Id, Pin>,
-    /// The earliest cursor in the last commit.
+    /// The earliest cursor in the last durable commit.
     durable_need: Option<Position>,
+    /// Whether a later commit may not be durable yet.
+    unflushed: bool,
     last_load: Instant,
     housekept: Instant,
 }
@@ -163,6 +173,7 @@ impl<'s> Session<'s> {
             loaders: JoinSet::new(),
             pins: HashMap::new(),
             durable_need: None,
+            unflushed: false,
             last_load: Instant::now(),
             housekept: Instant::now(),
         };
@@ -238,14 +249,21 @@ impl<'s> Session<'s> {
         self.handle(levelled.into_iter().map(|table| Event::Levelled { table }))
     }
 
-    /// Commits the open transaction of `through`, or of the session's own writer, with the next checkpoint.
-    pub async fn commit(&mut self, through: Option<&mut Box<dyn Writer>>) -> Result<()> {
+    /// Commits the open transaction with the next checkpoint.
+    pub async fn commit(&mut self, how: Commit<'_>) -> Result<()> {
         // The quarantine goes first. After a crash between the two it is undone, and the batch is applied again.
         let changed = block_in_place(|| self.quarantine.prepare())?;
         let checkpoint = self.cursors.next_checkpoint(changed);
-        through.unwrap_or(&mut self.writer).commit(&checkpoint).await?;
+        // Neither the quarantine's undo nor a table's joining the others may rest on a commit that a crash can lose.
+        self.unflushed = matches!(how, Commit::MoreFollows) && !changed && self.unsettled.is_empty();
+        let writer = if let Commit::Through(writer) = how { writer } else { &mut *self.writer };
+        if self.unflushed {
+            writer.commit_lazily(&checkpoint).await?;
+        } else {
+            writer.commit(&checkpoint).await?;
+            self.durable_need = self.cursors.need();
+        }
         self.quarantine.settle(changed)?;
-        self.durable_need = self.cursors.need();
         let mut standing = lock(&self.subscription.standing);
         standing.progress = checkpoint.progress;
         standing.tables.extend(checkpoint.tables.into_iter().filter_map(|(name, table)| Some((name, table?))));
@@ -265,8 +283,9 @@ impl<'s> Session<'s> {
     async fn tick(&mut self) -> Result<()> {
         self.survey.tick();
         let housekeep = self.housekept.elapsed() >= HOUSEKEEPING;
-        if (housekeep || self.subscription.source.is_holding()) && self.durable_need != self.cursors.need() {
-            self.commit(None).await?;
+        let moved = self.durable_need != self.cursors.need();
+        if self.unflushed || moved && (housekeep || self.subscription.source.is_holding()) {
+            self.commit(Commit::Durably).await?;
         } else {
             self.target.ping().await?;
         }
@@ -291,7 +310,7 @@ impl<'s> Session<'s> {
                 self.handle([Event::Fault { table: Some(name.clone()), fault: fault.in_table(name) }])?;
             }
             Report::Finished { job, position, mut writer, back } if wanted(&job) => {
-                self.commit_load(&job, position, &mut writer).await?;
+                self.commit_load(&job, position, &mut *writer).await?;
                 drop(back.send(writer));
             }
             Report::Diverted(..) | Report::Fault(..) | Report::Finished { .. } => {}
@@ -299,7 +318,7 @@ impl<'s> Session<'s> {
         Ok(())
     }
 
-    async fn commit_load(&mut self, job: &Job, position: Position, writer: &mut Box<dyn Writer>) -> Result<()> {
+    async fn commit_load(&mut self, job: &Job, position: Position, writer: &mut dyn Writer) -> Result<()> {
         let (layout, outcome) = (&job.pipeline.layout, job.take_outcome());
         let (name, table_id, version) = (layout.schema().name(), layout.schema().table_id, layout.schema().version);
         let seen = block_in_place(|| {
@@ -311,7 +330,7 @@ impl<'s> Session<'s> {
         let loaded =
             TableCheckpoint { load, table_id, version, continuity, cursor: position, level: false, seen, ledger };
         self.cursors.loaded(name, loaded);
-        self.commit(Some(writer)).await?;
+        self.commit(Commit::Through(writer)).await?;
         self.last_load = Instant::now();
         self.durable_need = Some(self.durable_need.map_or(position, |need| need.min(position)));
         let rows = if ledger.applied == 1 { "row" } else { "rows" };
@@ -328,6 +347,9 @@ impl<'s> Session<'s> {
             session.unsettled.is_empty() && session.cursors.need().is_none_or(|cursor| cursor >= position)
         };
         if waiters.iter().any(|(position, _)| reached(self, *position)) && self.survey(true).await? {
+            if self.unflushed {
+                self.commit(Commit::Durably).await?;
+            }
             for (_, answer) in waiters.extract_if(.., |(position, _)| reached(self, *position)) {
                 let _ = answer.send(());
             }

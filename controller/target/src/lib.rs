@@ -123,5 +123,11 @@ pub trait Writer: Send {
     /// changed. It fails unless the batch number is one above the last, and returns that number.
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>>;
 
+    /// As `commit`, without waiting for the disk. A crash of the target may undo it, whole and with all that came
+    /// after it, until a later `commit` returns.
+    async fn commit_lazily(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.commit(checkpoint).await.map(drop)
+    }
+
     async fn rollback(&mut self) -> Result<()>;
 }
