@@ -25,8 +25,9 @@ pub const PRELUDE: &str = "
 /// What each object is made of, and whether a value is computed from that part. A domain's check goes by the collation
 /// of its base type, and not by its own.
 ///
-/// On 14 a generated column has the dependencies that its expression has later. The server records none for a
-/// function's body unless that is `BEGIN ATOMIC`, so the body's words are looked up.
+/// On 14 a generated column has the dependencies that its expression has later, and those on other columns are
+/// automatic. The server records none for a function's body unless that is `BEGIN ATOMIC`, so the body's words are
+/// looked up.
 pub const PARTS: &str = r#"
     , own AS (SELECT class, id FROM wanted WHERE extension IS NULL
     ), types AS (
@@ -43,7 +44,8 @@ pub const PARTS: &str = r#"
         UNION ALL SELECT class, id, class, id, 0 FROM own WHERE class = 'pg_proc'::regclass
     ), uses AS (
         SELECT class, id, refclassid::regclass, refobjid, refobjsubid
-        FROM expressions JOIN pg_depend USING (classid, objid, objsubid) WHERE deptype = 'n'
+        FROM expressions JOIN pg_depend USING (classid, objid, objsubid)
+        WHERE deptype = 'n' OR deptype = 'a' AND objsubid > 0
     ), bodies AS (
         SELECT o.*, ARRAY(SELECT coalesce(word[1], lower(word[2]))::name
                           FROM regexp_matches(prosrc, '"([^"]+)"|(\w+)', 'g') word)
@@ -125,7 +127,8 @@ pub const TYPES: &str = "
     WHERE NOT (t.typcategory = 'A' AND t.typtype = 'b' OR t.typtype = 'm')";
 
 /// For all else: its schema, a condition that holds where it is missing, and its statement. A built-in collation
-/// cannot be made, so its statement only fails with its name. The columns of a collation differ between versions.
+/// cannot be made, so its statement only fails with its name. The columns of a collation differ between versions, and
+/// on 14 looking up a function in a missing schema is an error.
 pub const OTHERS: &str = "
     SELECT class::oid, id, extnamespace::regnamespace::text,
            format('NOT EXISTS (SELECT FROM pg_extension WHERE extname = %L)', extname),
@@ -133,7 +136,9 @@ pub const OTHERS: &str = "
     FROM wanted JOIN pg_extension x ON x.oid = extension WHERE class <> 'pg_type'::regclass
     UNION ALL
     SELECT class::oid, id, pronamespace::regnamespace::text,
-           format('to_regprocedure(%L) IS NULL', id::regprocedure), pg_get_functiondef(id)
+           format('(CASE WHEN to_regnamespace(%L) IS NOT NULL THEN to_regprocedure(%L) END) IS NULL',
+                  pronamespace::regnamespace, id::regprocedure),
+           pg_get_functiondef(id)
     FROM wanted JOIN functions f ON class = 'pg_proc'::regclass AND f.oid = id WHERE extension IS NULL
     UNION ALL
     SELECT class::oid, id, collnamespace::regnamespace::text, format('to_regcollation(%L) IS NULL', id::regcollation),
