@@ -7,15 +7,13 @@ use spillway_proto::Malformed;
 use spillway_proto::fault::Reason;
 use spillway_proto::row::{Cell, Row, write_sized};
 use spillway_proto::value::write_text;
-use spillway_support::postgres::numeric;
+use spillway_support::postgres::{COPY_HEADER, numeric};
 use spillway_target::{Error, Result};
 use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use crate::error;
 use crate::table::{Field, Form, PgTable};
 
-/// The signature, no flags and no extension.
-const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
 /// Room for a row's count of fields, and for numbers that are longer in binary.
 const COPY_ROW_SLACK: usize = 16;

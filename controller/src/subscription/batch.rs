@@ -129,8 +129,11 @@ impl Session<'_> {
                 let name = pipeline.schema().name();
                 let blamed = matches!(&setback, Some(Setback::Table(table, _)) if table == name)
                     || attempt.outcomes.get(name).is_some_and(|outcome| outcome.first_fault.is_some());
-                match self.pipeline(name, blamed.then_some(attempt.began)).await {
-                    Ok(fresh) if !blamed || fresh.table.columns() == pipeline.table.columns() => {}
+                if !blamed {
+                    continue;
+                }
+                match self.pipeline(name, Some(attempt.began)).await {
+                    Ok(fresh) if fresh.table.columns() == pipeline.table.columns() => {}
                     Ok(_) => return Ok(Some(Setback::Redescribed)),
                     Err(error) => return table_setback(name, error),
                 }

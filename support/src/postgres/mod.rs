@@ -26,3 +26,6 @@ pub(crate) use redact::redact_loosely;
 pub use settings::Settings;
 pub use sql::{identifier, literal, qualified};
 pub use url::check_url;
+
+/// What begins a binary `COPY`: the signature, no flags and no extension.
+pub const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";

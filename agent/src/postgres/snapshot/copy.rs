@@ -2,15 +2,13 @@
 
 use spillway_proto::Malformed;
 use spillway_proto::row::{Cell, Row, write_sized};
-use spillway_support::postgres::identifier;
+use spillway_support::postgres::{COPY_HEADER, identifier};
 
 use super::plan::Piece;
 use crate::postgres::catalog::{Field, Table};
 use crate::postgres::codec::Codec;
 use crate::postgres::encoding::Encoding;
 
-/// The signature, no flags and no extension.
-const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: i16 = -1;
 
 /// A partitioned table is read through its root, which is all that a grant needs to name. Children by inheritance
@@ -60,7 +58,7 @@ impl<'a> Converter<'a> {
     #[inline]
     pub fn push(&mut self, mut message: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
         if !std::mem::replace(&mut self.header_read, true) {
-            message = message.strip_prefix(HEADER).ok_or(Malformed("COPY header"))?;
+            message = message.strip_prefix(COPY_HEADER).ok_or(Malformed("COPY header"))?;
         }
         let (count, cells) = message.split_first_chunk().ok_or(Malformed("COPY row"))?;
         match i16::from_be_bytes(*count) {
@@ -96,8 +94,10 @@ mod tests {
     fn convert(codecs: &[Codec], encoding: Encoding, tuple: &[Cell]) -> Result<Vec<u8>, Malformed> {
         let fields: Vec<_> = codecs.iter().map(|&codec| Field { type_oid: 0, typmod: -1, codec }).collect();
         let (mut converter, mut out) = (Converter::new(&fields, encoding), Vec::new());
-        converter
-            .push(&[HEADER, &(tuple.len() as i16).to_be_bytes(), &encode(tuple.iter().copied())].concat(), &mut out)?;
+        converter.push(
+            &[COPY_HEADER, &(tuple.len() as i16).to_be_bytes(), &encode(tuple.iter().copied())].concat(),
+            &mut out,
+        )?;
         converter.push(&TRAILER.to_be_bytes(), &mut out)?;
         assert_eq!((converter.rows, Rows(&out).count()), (1, 1));
         Ok(out.split_off(4))
