@@ -38,43 +38,52 @@ pub fn rules() -> impl Iterator<Item = &'static spillway_proto::check::Rule> {
     postgres::RULES.iter().chain(oracle::RULES).chain(sqlserver::DIALECT.rules.all).chain(db2::DIALECT.rules.all)
 }
 
-fn dialect(url: &str) -> Option<&'static Dialect> {
-    match Kind::here(url)? {
-        Kind::SqlServer => Some(&sqlserver::DIALECT),
-        Kind::Db2 => Some(&db2::DIALECT),
-        Kind::Postgres | Kind::Oracle | Kind::Recording => None,
+enum Family {
+    Postgres,
+    Oracle,
+    Polled(&'static Dialect),
+}
+
+fn family(url: &str) -> Family {
+    match Kind::here(url) {
+        Some(Kind::SqlServer) => Family::Polled(&sqlserver::DIALECT),
+        Some(Kind::Db2) => Family::Polled(&db2::DIALECT),
+        // It also takes Oracle's own spellings of an address, to say how to write them.
+        _ if oracle::is_url(url) => Family::Oracle,
+        _ => Family::Postgres,
     }
 }
 
 fn source_at(endpoint: &Endpoint) -> Arc<dyn Source> {
-    if let Some(dialect) = dialect(&endpoint.url) {
-        return Arc::new(Polled { dialect, endpoint: endpoint.clone() });
-    }
-    match oracle::is_url(&endpoint.url) {
-        true => Arc::new(oracle::Oracle::new(endpoint.clone())),
-        false => Arc::new(postgres::Postgres::new(endpoint.clone())),
+    match family(&endpoint.url) {
+        Family::Postgres => Arc::new(postgres::Postgres::new(endpoint.clone())),
+        Family::Oracle => Arc::new(oracle::Oracle::new(endpoint.clone())),
+        Family::Polled(dialect) => Arc::new(Polled { dialect, endpoint: endpoint.clone() }),
     }
 }
 
 /// Checks that the URL is of a kind of source that the agent has, and is well formed.
 pub fn check_url(url: &str) -> Result<(), Problem> {
-    if let Some(dialect) = dialect(url) {
+    match family(url) {
+        Family::Postgres => spillway_support::postgres::check_url(url),
+        Family::Oracle => oracle::check_url(url),
         // What stands in a `${NAME}` is checked by the process that connects, unless it is just the password.
-        let is_open = variables::occur_in(url.rsplit('@').next().unwrap_or(url));
-        let endpoint = Endpoint { url: url.into(), ..Endpoint::default() };
-        return if is_open { Ok(()) } else { Site::new(dialect, &endpoint, &|_| Some("unused".into())).map(drop) };
+        Family::Polled(_) if variables::occur_in(url.rsplit('@').next().unwrap_or(url)) => Ok(()),
+        Family::Polled(dialect) => {
+            let endpoint = Endpoint { url: url.into(), ..Endpoint::default() };
+            Site::new(dialect, &endpoint, &|_| Some("unused".into())).map(drop)
+        }
     }
-    if oracle::is_url(url) { oracle::check_url(url) } else { spillway_support::postgres::check_url(url) }
 }
 
 /// Where the database is, with no user or password.
 pub fn place(endpoint: &Endpoint) -> Result<String, Problem> {
-    if let Some(dialect) = dialect(&endpoint.url) {
-        return Ok(Site::new(dialect, endpoint, &|name| process_environment(name).or(Some("unset".into())))?.place());
-    }
-    match oracle::is_url(&endpoint.url) {
-        true => oracle::place(&endpoint.url),
-        false => Ok(spillway_support::postgres::Settings::resolve(endpoint)?.place()),
+    match family(&endpoint.url) {
+        Family::Postgres => Ok(spillway_support::postgres::Settings::resolve(endpoint)?.place()),
+        Family::Oracle => oracle::place(&endpoint.url),
+        Family::Polled(dialect) => {
+            Ok(Site::new(dialect, endpoint, &|name| process_environment(name).or(Some("unset".into())))?.place())
+        }
     }
 }
 

@@ -85,6 +85,15 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Whether a cell at `columns`, which must be in rising order, is not the same in `other`.
+    pub fn differs_at(self, other: Row<'_>, columns: &[u32]) -> bool {
+        let (mut pairs, mut next) = (self.cells().zip(other.cells()), 0);
+        columns.iter().any(|&column| {
+            let skipped = column - std::mem::replace(&mut next, column + 1);
+            pairs.nth(skipped as usize).is_none_or(|(own, other)| own != other)
+        })
+    }
+
     /// Appends this row with its omitted values taken from `older`.
     pub fn write_over(self, older: Row<'_>, out: &mut Vec<u8>) {
         for (new, old) in self.cells().zip(older.cells()) {

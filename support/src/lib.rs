@@ -8,6 +8,7 @@ pub mod json;
 pub mod moment;
 pub mod postgres;
 pub mod process;
+pub mod quoting;
 pub mod source_url;
 pub mod telemetry;
 pub mod tls;

@@ -2,7 +2,7 @@
 
 use spillway_proto::v1::{Check, Symptom};
 
-use crate::polled::doctor::Rules;
+use crate::polled::doctor::{Rules, shared_rules};
 
 spillway_proto::rules! {
     CONNECTION "DB2-101" database "The source can be reached";
@@ -19,17 +19,7 @@ spillway_proto::rules! {
     CAVEATS "DB2-205" tables "Every table is captured with no caveat";
 }
 
-pub const SHARED: Rules = Rules {
-    all: RULES,
-    connection: CONNECTION,
-    running: RUNNING,
-    zone: ZONE,
-    captured: CAPTURED,
-    readable: READABLE,
-    types: TYPES,
-    keys: KEYS,
-    caveats: CAVEATS,
-};
+pub const SHARED: Rules = shared_rules!();
 
 /// With the rights that the agent needs on each.
 pub const CONTROL_TABLES: [(&str, &str); 6] = [

@@ -15,7 +15,7 @@ mod server;
 mod types;
 
 use spillway_proto::token::Log;
-use spillway_proto::v1::TableName;
+use spillway_support::quoting::qualified;
 
 use crate::polled::Dialect;
 use crate::polled::database::TableEntry;
@@ -53,12 +53,4 @@ pub static DIALECT: Dialect = Dialect {
 
 fn has_long(table: &TableEntry) -> bool {
     table.columns.iter().any(|column| column.type_name.starts_with("LONG "))
-}
-
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-fn qualified(name: &TableName) -> String {
-    format!("{}.{}", identifier(&name.schema), identifier(&name.table))
 }

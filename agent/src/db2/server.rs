@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use spillway_proto::v1::{Check, LogicalType, Problem, Symptom};
+use spillway_support::quoting::{identifier, qualified};
 
 use super::driver::Fetch::{self, Bytes, Float, Text};
 use super::driver::{Driver, Parameter};
 use super::pruning::Set;
-use super::{DIALECT, dictionary, doctor, identifier, qualified, types};
+use super::{DIALECT, dictionary, doctor, types};
 use crate::polled::Presence;
 use crate::polled::catalog::hash;
 use crate::polled::database::{

@@ -24,6 +24,24 @@ pub struct Rules {
     pub caveats: Rule,
 }
 
+/// Gathers the constants that `rules!` has declared where it is called.
+macro_rules! shared_rules {
+    () => {
+        Rules {
+            all: RULES,
+            connection: CONNECTION,
+            running: RUNNING,
+            zone: ZONE,
+            captured: CAPTURED,
+            readable: READABLE,
+            types: TYPES,
+            keys: KEYS,
+            caveats: CAVEATS,
+        }
+    };
+}
+pub(crate) use shared_rules;
+
 /// Blocks. The site has no opening, so its statements are comments in the script, which is for psql.
 pub fn check(rules: &Rules, site: Result<Site, Problem>, scope: &Scope) -> (Checkup, Option<Arc<Catalog>>) {
     let (mut checks, mut described) = (Vec::new(), v1::Site::default());

@@ -5,7 +5,7 @@ use spillway_proto::v1::{Check, Symptom};
 use super::driver::Driver;
 use super::identifier;
 use crate::polled::database::Answer;
-use crate::polled::doctor::Rules;
+use crate::polled::doctor::{Rules, shared_rules};
 
 spillway_proto::rules! {
     CONNECTION "MSSQL-101" database "The source can be reached";
@@ -24,17 +24,7 @@ spillway_proto::rules! {
     CAVEATS "MSSQL-205" tables "Every table is captured with no caveat";
 }
 
-pub const SHARED: Rules = Rules {
-    all: RULES,
-    connection: CONNECTION,
-    running: RUNNING,
-    zone: ZONE,
-    captured: CAPTURED,
-    readable: READABLE,
-    types: TYPES,
-    keys: KEYS,
-    caveats: CAVEATS,
-};
+pub const SHARED: Rules = shared_rules!();
 
 const SETUP: &str = "
     SELECT CAST(SERVERPROPERTY('ProductVersion') AS nvarchar(32)), CAST(SERVERPROPERTY('EngineEdition') AS int),

@@ -10,7 +10,6 @@ use spillway_proto::v1::{DataType, LogicalType, Operation, TableSchema};
 use spillway_proto::value::write_text;
 
 use super::arrays;
-use crate::quarantine::key_of;
 
 /// The fields of `Change`.
 mod change {
@@ -75,7 +74,7 @@ pub fn write_change(
     let (operation, before, after) = match what {
         Change::Insert(row) => (Operation::Insert, None, Some(row)),
         Change::Update { before, after } => {
-            let tells = |before: &Row<'_>| schema.key.is_empty() || key_of(schema, *before) != key_of(schema, after);
+            let tells = |before: &Row<'_>| schema.key.is_empty() || before.differs_at(after, &schema.key);
             (Operation::Update, before.filter(tells), Some(after))
         }
         Change::Delete(row) => (Operation::Delete, Some(row), None),

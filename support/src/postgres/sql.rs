@@ -1,10 +1,6 @@
 //! Quoting, so that users' text stays text.
 
-use spillway_proto::v1::TableName;
-
-pub fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
+pub use crate::quoting::{identifier, qualified};
 
 /// A string constant, for SQL and for replication commands. Backslashes need no escape, because every session
 /// has `standard_conforming_strings` on.
@@ -12,12 +8,10 @@ pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-pub fn qualified(name: &TableName) -> String {
-    format!("{}.{}", identifier(&name.schema), identifier(&name.table))
-}
-
 #[cfg(test)]
 mod tests {
+    use spillway_proto::v1::TableName;
+
     use super::*;
 
     #[test]

@@ -2,6 +2,7 @@
 
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::{Fault, TableName};
+use spillway_support::quoting::qualified;
 
 use super::Keying;
 use super::keying::Key;
@@ -10,15 +11,6 @@ use crate::oracle::database::{ColumnEntry, TableEntry};
 
 /// LogMiner marks the rows of a table as unsupported if a name in it is longer.
 const LONGEST_NAME: usize = 30;
-
-/// A name as SQL spells it.
-pub fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-pub fn qualified(name: &TableName) -> String {
-    format!("{}.{}", identifier(&name.schema), identifier(&name.table))
-}
 
 pub fn unknown(name: &TableName, container: &str) -> Fault {
     let place =

@@ -13,10 +13,11 @@ use std::sync::Arc;
 use spillway_proto::pattern::{ColumnPattern, Pattern, Patterns, as_oracle_reads};
 use spillway_proto::v1::{Assignment, CatalogTable, Fault, KeyMissing, TableName, TableSchema};
 
-pub use self::faults::{denied, identifier, qualified};
+pub use self::faults::denied;
 use super::codec::Codec;
 use super::database::{Dictionary, Scn, TableEntry};
 use crate::keys::GivenKeys;
+pub use spillway_support::quoting::{identifier, qualified};
 
 /// The name of the column that [`Keying::Rowid`] adds. Oracle lets no other column have it.
 pub const ROWID: &str = "ROWID";
