@@ -7,8 +7,20 @@ const TYPE_BYTES: i32 = 12;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=spillway");
-    let files =
-        ["agent", "backup", "changes", "control", "doctor", "fleet", "log", "peer", "restart", "scan", "transform"];
+    let files = [
+        "agent",
+        "backup",
+        "changes",
+        "console",
+        "control",
+        "doctor",
+        "fleet",
+        "log",
+        "peer",
+        "restart",
+        "scan",
+        "transform",
+    ];
     let mut descriptors = protox::compile(files.map(|file| format!("spillway/v1/{file}.proto")), ["."])?;
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;

@@ -137,6 +137,14 @@ ensure_peers() {
     done
 }
 
+# The console's tests drive it. conda-forge has none.
+ensure_browser() {
+    have chromedriver && return
+    can_use_apt || fail "the tests need Chromium or Chrome, and its chromedriver on PATH. Install them and run this again."
+    echo "Installing Chromium" >&2
+    apt_install chromium chromium-driver fonts-dejavu-core
+}
+
 rust_is_recent() {
     minor=$(cargo --version 2>/dev/null | cut -d . -f 2)
     [ "${minor:-0}" -ge "$RUST_MINOR" ]

@@ -17,6 +17,10 @@ pub type Client = ControlServiceClient<Channel>;
 
 /// Fails with `Usage` for a malformed address, and with `Failed` for what a starting controller would cure.
 pub async fn channel(global: &Global) -> Outcome<Channel> {
+    channel_with_url(global).await.map(|(channel, _)| channel)
+}
+
+pub async fn channel_with_url(global: &Global) -> Outcome<(Channel, String)> {
     let (name, context) = global.destination()?;
     let own = context.token()?;
     if let (Some(name), Some(own), Some(other)) = (name, &own, variable("SPILLWAY_TOKEN"))
@@ -29,7 +33,7 @@ pub async fn channel(global: &Global) -> Outcome<Channel> {
     let mut controller =
         Controller::new(&context.controller, token).map_err(Failure::usage)?.trusting(context.tls_ca.as_deref());
     (controller.insecure, controller.data_dir) = (context.insecure, global.data_dir.clone());
-    controller.connect().await.map_err(Failure::failed)
+    controller.connect_with_url().await.map_err(Failure::failed)
 }
 
 /// A client of the main service, over a new [`channel`].

@@ -19,8 +19,8 @@ use spillway_proto::v1::GetStatusRequest;
 use crate::arguments::server::{Cluster, Controller};
 use crate::arguments::{Arguments, Command, Config, Decode, Quarantine, Source, Subscription, Table};
 use crate::commands::{
-    apply, backup, context, decode, doctor, events, explain, export, fleet, log, policy, quarantine, restart, scan,
-    source, status, subscription, table, tail, transform, verify, wait,
+    apply, backup, console, context, decode, doctor, events, explain, export, fleet, log, policy, quarantine, restart,
+    scan, source, status, subscription, table, tail, transform, verify, wait,
 };
 use crate::failure::{Failure, Outcome};
 
@@ -63,13 +63,14 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Outcome {
             clap_complete::generate(shell, &mut Arguments::command(), "spillway", &mut script);
             terminal::write(&String::from_utf8_lossy(&script))
         }
+        Command::Console => console::run(global).await,
         Command::Demo => demo::run(global).await,
         Command::Apply { file, dry_run, prune } => apply::run(global, &file, dry_run, prune).await,
         Command::Config(Config::Export) => export::run(global).await,
         Command::Status { subscription, selector, watch, all, ledger } => {
             let (subscription, selector) =
                 (subscription.optional()?.unwrap_or_default(), selector.selector.unwrap_or_default());
-            status::run(global, GetStatusRequest { subscription, selector }, watch, all, ledger).await
+            status::run(global, GetStatusRequest { subscription, selector, brief: false }, watch, all, ledger).await
         }
         Command::Wait { subscription, timeout } => wait::run(global, subscription.required()?, timeout).await,
         Command::Events(request) => events::run(global, request).await,

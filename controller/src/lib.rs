@@ -121,6 +121,11 @@ impl Controller {
         &self.token
     }
 
+    /// The code of a link that signs in to the console once, as the admin.
+    pub async fn sign_in_code(&self) -> Result<String, Status> {
+        self.registry.change_access(|access| Ok((access.create_link(&access::hash(&self.token))?.code, None))).await
+    }
+
     pub fn installation(&self) -> Result<String> {
         self.registry.store.installation()
     }

@@ -98,6 +98,17 @@ impl Action {
             Self::Quarantine => "quarantine",
         }
     }
+
+    pub fn effect(self) -> &'static str {
+        match self {
+            Self::Stop => "The subscription stops, with everything before the fault applied and nothing after it.",
+            Self::Park => "The table is parked while the others flow. With every table parked, the subscription stops.",
+            Self::Quarantine => "The row is kept in quarantine, and the rest of its transaction is applied.",
+            Self::Refresh => "The table is loaded again while the others flow.",
+            Self::DiffRefresh => "The table is compared with the source, and the rows that differ are written.",
+            Self::Ignore => "The change is left out and counted, so the target differs from the source.",
+        }
+    }
 }
 
 /// One line of the catalogue.

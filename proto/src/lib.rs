@@ -11,6 +11,8 @@ pub mod row;
 pub mod runbook;
 mod schema;
 pub mod token;
+#[cfg(test)]
+mod typescript;
 pub mod value;
 
 /// The generated messages, clients and servers.

@@ -21,7 +21,8 @@ const NEEDS: [(&str, &str); 8] = [
     (
         "viewer",
         "GetStatus Wait ExportConfiguration ListPolicy ExplainPolicy ListEvents ListQuarantine SummarizeQuarantine \
-         ListCursors ListLog GetRestartPoint ListAgents ListControllers",
+         ListCursors ListLog GetRestartPoint ListAgents ListControllers GetTransform CreateSignIn SignOut \
+         GetCaller GetCatalogue",
     ),
     ("viewer+rows", "GetQuarantineEntry StreamChanges"),
     (
@@ -30,11 +31,11 @@ const NEEDS: [(&str, &str); 8] = [
          RetryQuarantine DiscardQuarantine AcknowledgeCursor DropCursor RestartSource SetRestartPoint Doctor",
     ),
     ("operator+rows", "PreviewTransform Scan Inspect"),
-    ("admin", "Apply DropSubscription DropSource TrimLog CreateToken ListTokens RevokeToken"),
+    ("admin", "Apply DropSubscription DropSource TrimLog CreateToken ListTokens RevokeToken SetTransform"),
     ("admin+rows", "Backup Restore"),
     ("agent", "Attach Upload AwaitExaminations Report"),
-    // A certificate, a join token, and a controller's secret.
-    ("nobody here", "Renew Sync Check Retire Examine"),
+    // A certificate, a controller's secret, and a sign-in link.
+    ("nobody here", "Renew Sync Check Retire Examine SignIn"),
 ];
 
 fn may(holder: &str, call: &str) -> bool {

@@ -13,6 +13,7 @@ mod commands;
 mod configuration;
 mod conformance;
 mod connections;
+mod console;
 mod crash;
 mod cutover;
 mod damage;

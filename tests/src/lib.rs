@@ -3,6 +3,7 @@
 //! Anything unexpected panics, which fails the test. Every value cleans up after itself when dropped.
 
 mod binaries;
+mod browser;
 mod captured;
 mod certificates;
 mod cluster;
@@ -31,6 +32,7 @@ mod status;
 mod until;
 
 pub use binaries::{binary, postgres_folder, workspace};
+pub use browser::Browser;
 pub use captured::{Captured, Vendor};
 pub use certificates::Authority;
 pub use cluster::Cluster;

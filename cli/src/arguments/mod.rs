@@ -91,6 +91,8 @@ pub enum Command {
     Controller(server::Controller),
     /// Watch Spillway meet a bad row, on throw-away databases
     Demo,
+    /// Print a link that signs in to the web console once
+    Console,
     /// Declare the sources, targets, subscriptions and policy of a file, and show the difference
     Apply {
         /// The configuration file
@@ -177,7 +179,7 @@ pub enum Command {
     /// List or drop the named cursors of programs that follow a source
     #[command(subcommand)]
     Cursor(tail::Cursor),
-    /// Try a transform out
+    /// Try a transform out, or put it in force
     #[command(subcommand)]
     Transform(transform::Transform),
     /// Check that the databases are set up for replication, and say how to fix what is not

@@ -20,4 +20,12 @@ pub enum Transform {
         #[arg(long, value_name = "N")]
         limit: Option<u32>,
     },
+    /// Put a transform in force, until `apply` declares a different one or prunes
+    Set {
+        #[command(flatten)]
+        subscription: SubscriptionName,
+        /// The transform
+        #[arg(short, long)]
+        file: PathBuf,
+    },
 }

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod backup;
+pub mod console;
 pub mod context;
 pub mod decode;
 pub mod doctor;

@@ -26,7 +26,7 @@ pub async fn run(global: &Global, command: Policy) -> Outcome {
             Policy::Clear { class, .. } => {
                 clear(global, ClearPolicyRequest { class: class.clone(), subscription, table }).await
             }
-            Policy::Show(_) => show(global, ListPolicyRequest { subscription, table }).await,
+            Policy::Show(_) => show(global, ListPolicyRequest { subscription, table, by_table: false }).await,
             Policy::Explain { class, .. } => {
                 explain(global, ExplainPolicyRequest { class: class.clone(), subscription, table }).await
             }
@@ -54,7 +54,8 @@ async fn clear(global: &Global, request: ClearPolicyRequest) -> Outcome<Answer> 
 }
 
 async fn show(global: &Global, request: ListPolicyRequest) -> Outcome<Answer> {
-    let ListPolicyResponse { rules, warnings } = api::connect(global).await?.list_policy(request).await?.into_inner();
+    let ListPolicyResponse { rules, warnings, .. } =
+        api::connect(global).await?.list_policy(request).await?.into_inner();
     terminal::warn(&warnings);
     Ok((json::each(&rules, json::ranked_rule), policy::list(&rules)))
 }

@@ -199,8 +199,8 @@ fn transform(value: &DeValue, folder: &Path) -> Result<TransformFile, String> {
     let Some(table) = value.as_table() else { return transform_file(&folder.join(text(value)?)) };
     let part = |key| table.get(key).map(|part| part.get_ref().as_str().map(String::from));
     match (part("path"), part("code"), table.len()) {
-        (Some(Some(path)), Some(Some(code)), 2) => Ok(TransformFile { path, code }),
-        (None, Some(Some(code)), 1) => Ok(TransformFile { path: "transform".into(), code }),
+        (Some(Some(path)), Some(Some(code)), 2) => Ok(TransformFile { path, code, ..TransformFile::default() }),
+        (None, Some(Some(code)), 1) => Ok(TransformFile { path: "transform".into(), code, ..TransformFile::default() }),
         _ => Err("expected a file's name in quotes, or { path = \"fix.py\", code = \"...\" }".into()),
     }
 }
@@ -208,7 +208,7 @@ fn transform(value: &DeValue, folder: &Path) -> Result<TransformFile, String> {
 /// Reads a transform, which the controller stores with the subscription.
 pub fn transform_file(path: &Path) -> Result<TransformFile, String> {
     let code = std::fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(TransformFile { path: path.display().to_string(), code })
+    Ok(TransformFile { path: path.display().to_string(), code, ..TransformFile::default() })
 }
 
 fn policy(file: &Section) -> Result<Vec<PolicyRule>, Mistake> {

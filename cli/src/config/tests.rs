@@ -204,7 +204,7 @@ prop_compose! {
     ) -> SubscriptionConfig {
         SubscriptionConfig {
             source, target, tables, tables_exclude, schemas, types, persistent, quarantine_limit, log_sensitive_data,
-            load, restart_point, transform: transform.map(|(path, code)| TransformFile { path, code: code + "\n" }),
+            load, restart_point, transform: transform.map(|(path, code)| TransformFile { path, code: code + "\n", ..TransformFile::default() }),
             labels, dead_letter_topic, ops_topic, topics_target,
         }
     }

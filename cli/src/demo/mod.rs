@@ -73,6 +73,8 @@ async fn tour(global: &Global, programs: &Programs, folder: &Path) -> Outcome<Va
     session.start_run(&source.url(), &target.url())?;
     session.wait().await?;
     session.show(&["status"]).await?;
+    session.say("\nYou can watch along in a browser. This link signs in once:")?;
+    session.show(&["console"]).await?;
 
     session.step("Write a row that the target cannot take").await?;
     session.say("One transaction adds three users. Grace's company_id is blank, which is no UUID.")?;
@@ -112,6 +114,15 @@ async fn tour(global: &Global, programs: &Programs, folder: &Path) -> Outcome<Va
         tables.push(json!({"name": table, "rows": rows}));
     }
     session.say(&format!("Source and target are equal, with the {} orders placed meanwhile.", number(orders)))?;
+
+    if session.is_attended() {
+        session.step("Your turn, in the console").await?;
+        session.sql("source", &from, shop::MORE_BLANKS).await?;
+        let _workload = Workload::start(source.connect().await?);
+        session.say("Three more users are in quarantine. Edit and retry them, or write a transform.")?;
+        session.show(&["console"]).await?;
+        session.await_enter().await?;
+    }
 
     session.step("Clean up").await?;
     session.show(&["source", "drop", "source", "--yes"]).await?;

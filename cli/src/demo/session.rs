@@ -18,6 +18,7 @@ use crate::render::text::{columns, indented};
 use crate::terminal;
 
 const READING_TIME: Duration = Duration::from_secs(5);
+const PLAYING_TIME: Duration = Duration::from_secs(15 * 60);
 
 pub struct Session {
     /// Standard output is then kept for the summary.
@@ -62,6 +63,17 @@ impl Session {
         }
         self.steps += 1;
         self.say(&format!("== {}. {title}", self.steps))
+    }
+
+    pub fn is_attended(&self) -> bool {
+        !self.json && std::io::stdout().is_terminal() && std::io::stdin().is_terminal()
+    }
+
+    pub async fn await_enter(&self) -> Outcome {
+        self.say("\nPress Enter to clean up. The demo does so by itself after 15 minutes.")?;
+        let line = tokio::task::spawn_blocking(|| std::io::stdin().read_line(&mut String::new()));
+        drop(tokio::time::timeout(PLAYING_TIME, line).await);
+        Ok(())
     }
 
     pub fn start_run(&mut self, source: &str, target: &str) -> Outcome {

@@ -44,6 +44,8 @@ pub const SIGN_UPS: &str = "INSERT INTO users VALUES
   (5002, 'Grace', 'grace@example.com', ''),
   (5003, 'Edgar', 'edgar@example.com', NULL)";
 pub const CORRECTION: &str = "UPDATE users SET company_id = '9d41e6a7-25c8-4b3f-8e10-6f7a3b9c2d58' WHERE id = 5002";
+pub const MORE_BLANKS: &str =
+    "INSERT INTO users VALUES (5004, 'Alan', NULL, ''), (5005, 'Barbara', NULL, '  '), (5006, 'Jim', NULL, 'n/a')";
 pub const NEW_USERS: &str = "SELECT id, name, company_id FROM users WHERE id > 5000 ORDER BY id";
 pub const ORDER_COUNT: &str = "SELECT count(*) FROM orders";
 

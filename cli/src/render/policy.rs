@@ -1,20 +1,9 @@
 //! Rules of the error policy for people.
 
-use spillway_proto::fault::{Action, Class};
+use spillway_proto::fault::Class;
 use spillway_proto::v1::{ClearPolicyResponse, PolicyRule, RankedRule, SetPolicyResponse};
 
 use super::text::{columns, indented, printable, time};
-
-pub fn effect(action: Action) -> &'static str {
-    match action {
-        Action::Stop => "The subscription stops, with everything before the fault applied and nothing after it.",
-        Action::Park => "The table is parked while the others flow. With every table parked, the subscription stops.",
-        Action::Quarantine => "The row is kept in quarantine, and the rest of its transaction is applied.",
-        Action::Refresh => "The table is loaded again while the others flow.",
-        Action::DiffRefresh => "The table is compared with the source, and the rows that differ are written.",
-        Action::Ignore => "The change is left out and counted, so the target differs from the source.",
-    }
-}
 
 pub fn list(rules: &[RankedRule]) -> String {
     let header = ["CLASS", "ACTION", "SUBSCRIPTION", "TABLE", "SET BY"].map(String::from);
@@ -59,7 +48,7 @@ pub fn explanation(winner: &RankedRule, beaten: &[RankedRule], subscription: &st
 fn verdict(rule: &PolicyRule, subscription: &str, table: &str) -> Vec<String> {
     let headline = format!("On a {} fault in {}: {}.", rule.class, scope(subscription, table), rule.action);
     let action = Class::parse(&rule.class).and_then(|class| class.action(&rule.action)).ok();
-    std::iter::once(printable(&headline)).chain(action.map(|action| format!("  {}", effect(action)))).collect()
+    std::iter::once(printable(&headline)).chain(action.map(|action| format!("  {}", action.effect()))).collect()
 }
 
 fn described(rule: &PolicyRule) -> String {

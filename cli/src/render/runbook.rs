@@ -1,9 +1,8 @@
 //! The catalogue of faults, as `spillway explain` prints it and as the manual's page.
 
 use spillway_proto::fault::{Class, Reason};
-use spillway_proto::runbook::{Check, Place};
+use spillway_proto::runbook::Check;
 
-use super::policy::effect;
 use super::text::indented;
 
 const WIDTH: usize = 98;
@@ -11,8 +10,8 @@ const WIDTH: usize = 98;
 pub fn page(reason: Reason) -> String {
     let (entry, runbook) = (reason.entry(), reason.runbook());
     let (class, default) = (entry.class, entry.class.default_action());
-    let confirm = |check: &Check| wrapped(&lead(check)).into_iter().chain([format!("  {}", check.command)]);
-    let policy = format!("The default is `{}`. {} {}", default.name(), effect(default), alternatives(class));
+    let confirm = |check: &Check| wrapped(&check.lead()).into_iter().chain([format!("  {}", check.command)]);
+    let policy = format!("The default is `{}`. {} {}", default.name(), default.effect(), alternatives(class));
     let sections = [
         ("Observed", wrapped(runbook.observed)),
         ("Why Spillway did not carry on", wrapped(runbook.why)),
@@ -26,19 +25,6 @@ pub fn page(reason: Reason) -> String {
         lines.extend(indented(body));
     }
     lines.join("\n")
-}
-
-fn lead(check: &Check) -> String {
-    let place = match check.place {
-        Place::Source => "At a PostgreSQL source",
-        Place::Oracle => "At an Oracle source",
-        Place::SqlServer => "At a SQL Server source",
-        Place::Db2 => "At a Db2 source",
-        Place::Target => "On the target",
-        Place::EitherEnd => "In the PostgreSQL database that the fault names",
-        Place::Shell => "In a shell",
-    };
-    format!("{place}, {}:", check.shows)
 }
 
 fn alternatives(class: Class) -> String {
@@ -108,8 +94,12 @@ An outage, such as a lost connection or a full disk, is not a fault: it is retri
                 continue;
             }
             let default = class.default_action();
-            page +=
-                &format!("\n## Class `{}`\n\nThe default is `{}`. {}\n", class.name(), default.name(), effect(default));
+            page += &format!(
+                "\n## Class `{}`\n\nThe default is `{}`. {}\n",
+                class.name(),
+                default.name(),
+                default.effect()
+            );
             page += &format!("{}\nChoose an action with `{}`.\n", alternatives(class), policy_command(class));
             page.extend(reasons.into_iter().map(|reason| section(*reason)));
         }
@@ -120,7 +110,7 @@ An outage, such as a lost connection or a full disk, is not a fault: it is retri
         let (entry, runbook) = (reason.entry(), reason.runbook());
         let item = |label: &str, text: &str| format!("- {}\n", wrapped(&format!("**{label}.** {text}")).join("\n  "));
         let checks =
-            runbook.confirm.iter().map(|check| item("Confirm", &format!("{} `{}`", lead(check), check.command)));
+            runbook.confirm.iter().map(|check| item("Confirm", &format!("{} `{}`", check.lead(), check.command)));
         format!(
             "\n### {} `{}`\n\n{}{}{}{}",
             entry.code,

@@ -40,6 +40,7 @@ pub fn entry() -> GetQuarantineEntryResponse {
     let fault = Reason::InvalidUuid.fault("Not a UUID.").in_table(&TableName::new("public", "users"));
     GetQuarantineEntryResponse {
         entry: Some(QuarantineEntry {
+            at_fault: None,
             id: "1".into(),
             state: "open".into(),
             fault: Some(fault.in_column("company_id")),

@@ -30,6 +30,7 @@ use self::settings::Membership;
 use crate::arguments::server::{self, Listen, Shared};
 use crate::arguments::{Global, Run};
 use crate::commands::backup::contents;
+use crate::commands::console;
 use crate::failure::{Failure, Outcome};
 use crate::render::{differences, json};
 use crate::{config, terminal};
@@ -83,6 +84,7 @@ async fn host(global: &Global, listen: &Listen, membership: Membership, declarat
     let address = port.address;
     let settings = settings::settings(global, listen, address, membership)?;
     let (name, is_shared, has_tls) = (settings.name.clone(), settings.cluster.is_some(), settings.tls.is_some());
+    let url = settings.url.clone();
     let controller = tokio::select! {
         opened = Controller::open(folder, settings) => Arc::new(opened?),
         () = &mut stop_requested => return Ok(()),
@@ -106,6 +108,7 @@ async fn host(global: &Global, listen: &Listen, membership: Membership, declarat
             () = &mut stop_requested => return Ok(()),
         }
     }
+    let link = if declaration.is_some() { sign_in_link(&controller, &url).await } else { None };
     let listener = port.listen()?;
     tracing::info!(
         "listening on {address}{}, with data in {}",
@@ -115,7 +118,15 @@ async fn host(global: &Global, listen: &Listen, membership: Membership, declarat
     if !has_tls && !address.ip().is_loopback() {
         tracing::warn!("{address} is not encrypted: tokens and rows cross the network in the clear");
     }
-    report(global, json!({"event": "listening", "address": address, "data_dir": data_dir.display().to_string()}));
+    tell(&match &link {
+        Some(link) => format!(
+            "The console: {link}
+That link signs in once, within an hour. `spillway console` prints another."
+        ),
+        None => format!("The console is at {url}/, and `spillway console` prints a link that signs in."),
+    });
+    let (folder, console) = (data_dir.display().to_string(), link.unwrap_or(url));
+    report(global, json!({"event": "listening", "address": address, "data_dir": folder, "console": console}));
 
     // Its own agents need no certificate that is good for loopback.
     let private = if has_tls || !address.ip().is_loopback() { Some(Port::reserve(LOOPBACK).await?) } else { None };
@@ -140,12 +151,21 @@ async fn host(global: &Global, listen: &Listen, membership: Membership, declarat
     };
 
     let remains = farewell::remains(&controller.status(), &controller.configuration());
-    match process::logs_json() {
-        true => tracing::info!("{}", farewell::text(&remains)),
-        false => terminal::note(&farewell::text(&remains)),
-    }
+    tell(&farewell::text(&remains));
     report(global, farewell::json(&remains));
     Ok(served?)
+}
+
+/// Words for whoever started the process.
+fn tell(text: &str) {
+    if process::logs_json() { tracing::info!("{text}") } else { terminal::note(text) }
+}
+
+/// A store that cannot be written, as on a full disk, keeps nobody from starting.
+async fn sign_in_link(controller: &Controller, url: &str) -> Option<String> {
+    let code = controller.sign_in_code().await;
+    let code = code.inspect_err(|status| tracing::warn!("no sign-in link can be made: {}", status.message())).ok()?;
+    Some(console::link(url, &code))
 }
 
 /// With no load to make up for it, a change is lost if it comes before the slot. So nobody may take the process to

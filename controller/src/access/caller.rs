@@ -19,6 +19,8 @@ pub enum Role {
     Agent,
     /// An agent that has yet to spend its join token.
     Joining,
+    /// A browser that has yet to spend its sign-in link.
+    SigningIn,
     /// Another controller of the cluster. What it asks is answered for this one's sources alone.
     Controller,
 }
@@ -43,6 +45,7 @@ impl Role {
             Self::Operator => "operator",
             Self::Admin => "admin",
             Self::Agent | Self::Joining => "agent",
+            Self::SigningIn => "link",
             Self::Controller => "controller",
         }
     }
@@ -57,7 +60,7 @@ impl Role {
             _ if self == other => true,
             Self::Admin => matches!(other, Self::Viewer | Self::Operator | Self::Agent),
             Self::Operator | Self::Controller => other == Self::Viewer,
-            Self::Viewer | Self::Agent | Self::Joining => false,
+            Self::Viewer | Self::Agent | Self::Joining | Self::SigningIn => false,
         }
     }
 }
@@ -94,6 +97,8 @@ impl Caller {
         Err(Status::permission_denied(match needed {
             _ if self.role.includes(needed) => return Ok(()),
             _ if self.role == Role::Joining => format!("`{name}` is a join token: give it as SPILLWAY_JOIN_TOKEN"),
+            _ if self.role == Role::SigningIn => "this is the code of a sign-in link: open the link".into(),
+            Role::SigningIn => format!("`{name}` is a token, and not the code of a sign-in link"),
             Role::Joining => format!("`{name}` is no join token"),
             Role::Controller => "only the controllers of a cluster make this call".into(),
             _ => format!("this needs the role {}, and `{name}` has the role {}", needed.name(), self.role.name()),

@@ -3,6 +3,7 @@
 mod authority;
 mod caller;
 pub mod screen;
+mod sessions;
 mod tokens;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use tonic::Status;
 
 pub use self::authority::{Authority, Presented};
 pub use self::caller::{Caller, Role, spawn};
+use self::sessions::Session;
 use self::tokens::Token;
 use crate::store::{ACCESS, AUTHORITY, Store, put};
 
@@ -43,6 +45,8 @@ pub struct Access {
 struct Book {
     /// By name.
     tokens: BTreeMap<String, Token>,
+    /// By hash.
+    sessions: BTreeMap<String, Session>,
     /// When the company's certificates with each common name were revoked.
     refused: BTreeMap<String, i64>,
     authority: Option<Authority>,
@@ -73,6 +77,7 @@ impl Access {
         let book = || {
             anyhow::Ok(Book {
                 tokens: records.read_all(&key("tokens/"))?.into_iter().collect(),
+                sessions: records.read_all(&key("sessions/"))?.into_iter().collect(),
                 refused: records.read_all(&key("refused/"))?.into_iter().collect(),
                 authority: records.read(AUTHORITY)?,
             })
@@ -108,6 +113,7 @@ impl Access {
         let find = |is_it: &dyn Fn(&Token) -> bool| book.tokens.iter().find(|(_, token)| is_it(token));
         let identified = match proof {
             Proof::Token(hash) if *hash == self.admin => Ok(Caller { rows: true, ..Caller::new(ADMIN, Role::Admin) }),
+            Proof::Token(hash) if book.sessions.contains_key(hash) => return book.sessions[hash].bearer(self, now),
             Proof::Token(hash) => match find(&|token| token.hash == *hash) {
                 Some((name, token)) => token.bearer(name, now),
                 None => Err("the token is not this controller's".into()),
@@ -143,8 +149,13 @@ impl Access {
             if let Err(refusal) = self.identify(proof) {
                 return refusal;
             }
-            let expiring = |token: &Token| matches!(proof, Proof::Token(hash) if token.expires_at.is_some() && token.hash == *hash);
-            let patience = if self.book().tokens.values().any(expiring) { LOOK_EVERY } else { Duration::MAX };
+            let known = self.book();
+            let expires = |hash: &String| {
+                known.sessions.contains_key(hash)
+                    || known.tokens.values().any(|token| token.expires_at.is_some() && token.hash == *hash)
+            };
+            let patience =
+                if matches!(proof, Proof::Token(hash) if expires(hash)) { LOOK_EVERY } else { Duration::MAX };
             drop(tokio::time::timeout(patience, book.changed()).await);
         }
     }

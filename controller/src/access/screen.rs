@@ -40,6 +40,12 @@ impl Screen for Vec<Field> {
     }
 }
 
+impl Screen for Option<Field> {
+    fn screen(&mut self) {
+        *self = None;
+    }
+}
+
 macro_rules! screen {
     ($($message:ty: $($whole:ident)* $(| $($each:ident)*)?;)*) => {
         $(impl Screen for $message {
@@ -58,7 +64,7 @@ screen! {
     TableStatus: refresh_cause | fault needs_refresh;
     SubscriptionStatus: | fault tables;
     GetStatusResponse: | subscriptions;
-    QuarantineEntry: key | fault;
+    QuarantineEntry: key at_fault | fault;
     EntryGroup: | fault;
     FailedRetry: | fault;
     ListQuarantineResponse: | entries;

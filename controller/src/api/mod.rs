@@ -4,6 +4,7 @@ mod agent;
 mod backup;
 mod changes;
 mod configuration;
+mod console;
 mod control;
 mod doctor;
 mod events;
@@ -29,6 +30,7 @@ use anyhow::{Context, Result};
 use spillway_proto::v1::agent_service_server::AgentServiceServer;
 use spillway_proto::v1::backup_service_server::BackupServiceServer;
 use spillway_proto::v1::change_service_server::ChangeServiceServer;
+use spillway_proto::v1::console_service_server::ConsoleServiceServer;
 use spillway_proto::v1::control_service_server::ControlServiceServer;
 use spillway_proto::v1::doctor_service_server::DoctorServiceServer;
 use spillway_proto::v1::fleet_service_server::FleetServiceServer;
@@ -89,6 +91,7 @@ pub async fn serve(
         .add_service(reflection().build_v1alpha()?)
         .add_service(service!(BackupServiceServer, MAX_REQUEST_BYTES))
         .add_service(service!(ChangeServiceServer, MAX_REQUEST_BYTES))
+        .add_service(service!(ConsoleServiceServer, MAX_REQUEST_BYTES))
         .add_service(service!(ControlServiceServer, MAX_REQUEST_BYTES))
         .add_service(service!(DoctorServiceServer, MAX_REQUEST_BYTES))
         .add_service(service!(FleetServiceServer, MAX_REQUEST_BYTES))

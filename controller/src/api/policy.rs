@@ -27,7 +27,11 @@ pub async fn clear(registry: Arc<Registry>, request: ClearPolicyRequest) -> Resu
 }
 
 pub async fn list(registry: Arc<Registry>, request: ListPolicyRequest) -> Result<ListPolicyResponse, Status> {
-    let mut list = ask(&registry, &request.subscription, &request.table, |question| Ok(question.list())).await?;
+    if request.by_table && request.subscription.trim().is_empty() {
+        return Err(Status::invalid_argument("`by_table` needs a subscription"));
+    }
+    let mut list =
+        ask(&registry, &request.subscription, &request.table, |question| Ok(question.list(request.by_table))).await?;
     let rules = list.rules.iter().flat_map(|ranked| &ranked.rule);
     list.warnings.extend(full_refreshes(&registry.configuration(), rules, &request.subscription));
     Ok(list)

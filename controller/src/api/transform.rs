@@ -8,7 +8,8 @@ use spillway_transform::Transform;
 use tokio::task::block_in_place;
 use tonic::{Request, Response, Status};
 
-use super::{Answer, Api, names};
+use super::{Answer, Api, names, to_the_end};
+use crate::registry::absent;
 use crate::subscription::preview;
 
 const DEFAULT_LIMIT: u32 = 10;
@@ -16,6 +17,22 @@ const HIGHEST_LIMIT: u32 = 1000;
 
 #[tonic::async_trait]
 impl TransformService for Api {
+    async fn get_transform(&self, request: Request<GetTransformRequest>) -> Answer<GetTransformResponse> {
+        let (name, Configuration { subscriptions, .. }) = (request.into_inner().subscription, &*self.0.configuration());
+        let subscription = subscriptions.get(&name).ok_or_else(|| absent("subscription", &name, subscriptions))?;
+        Ok(Response::new(GetTransformResponse { transform: subscription.transform.clone() }))
+    }
+
+    async fn set_transform(&self, request: Request<SetTransformRequest>) -> Answer<SetTransformResponse> {
+        let (registry, name) = (self.0.clone(), request.get_ref().subscription.clone());
+        to_the_end(async move { registry.set_transform(request.into_inner()).await }).await?;
+        let written = format!(
+            "Rows already written stay as they are. `spillway table refresh {name} --all --differential` brings them in \
+             line, which a table with no key needs if its rows now come out differently."
+        );
+        Ok(Response::new(SetTransformResponse { warnings: vec![written] }))
+    }
+
     async fn preview_transform(&self, request: Request<PreviewTransformRequest>) -> Answer<PreviewTransformResponse> {
         let PreviewTransformRequest { subscription: name, transform, table, limit } = request.into_inner();
         let subscription = self.0.subscription(&name)?;

@@ -1,15 +1,41 @@
-//! The plain HTTP pages: health, readiness and metrics.
+//! The plain HTTP pages: the console's files, health, readiness and metrics.
 
-use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use bytes::Bytes;
+use http::header::{self, CONTENT_TYPE, HeaderName, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use rust_embed::Embed;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
 use crate::metrics::Metrics;
 use crate::registry::Registry;
 
-const TEXT: &str = "text/plain; charset=utf-8";
+pub const TEXT: &str = "text/plain; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+const FILE_TYPES: [(&str, &str); 4] = [
+    (".html", "text/html; charset=utf-8"),
+    (".css", "text/css; charset=utf-8"),
+    (".js", "text/javascript; charset=utf-8"),
+    (".svg", "image/svg+xml"),
+];
+
+/// With no policy for trusted types allowed, the browser refuses to parse any string as markup or script.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
+    trusted-types 'none'";
+const GUARDS: [(HeaderName, &str); 6] = [
+    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (header::CACHE_CONTROL, "no-store"),
+    (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
+    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+];
+
+#[derive(Embed)]
+#[folder = "../console/public"]
+struct Console;
 
 /// `reader` says whether the caller may see names and figures.
 pub fn answer(
@@ -18,6 +44,10 @@ pub fn answer(
     metrics: &Metrics,
     reader: impl FnOnce() -> Result<(), Status>,
 ) -> Response<Body> {
+    let name = if path == "/" { Some("index.html") } else { path.strip_prefix("/console/") };
+    if let Some(file) = name.and_then(console_file) {
+        return file;
+    }
     let (status, kind, text) = match path {
         "/healthz" => (StatusCode::OK, TEXT, "ok".into()),
         "/readyz" => match registry.unready() {
@@ -32,13 +62,28 @@ pub fn answer(
             }
             Err(refusal) => (StatusCode::UNAUTHORIZED, TEXT, refusal.message().into()),
         },
-        _ => (StatusCode::NOT_FOUND, TEXT, "The pages are /healthz, /readyz and /metrics.".into()),
+        _ => (StatusCode::NOT_FOUND, TEXT, "The pages are / (the console), /healthz, /readyz and /metrics.".into()),
     };
-    let mut response = Response::new(Body::new(format!("{}\n", text.trim_end())));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    let mut response = page(status, kind, format!("{}\n", text.trim_end()));
     if status == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
+    response
+}
+
+fn console_file(name: &str) -> Option<Response<Body>> {
+    let (_, kind) = FILE_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending))?;
+    Some(page(StatusCode::OK, kind, Full::new(Bytes::from_owner(Console::get(name)?.data))))
+}
+
+pub fn page(
+    status: StatusCode,
+    kind: &'static str,
+    body: impl http_body::Body<Data = Bytes, Error = std::convert::Infallible> + Send + 'static,
+) -> Response<Body> {
+    let mut response = Response::new(Body::new(body));
+    *response.status_mut() = status;
+    let headers = GUARDS.into_iter().chain([(CONTENT_TYPE, kind)]);
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

@@ -2,7 +2,7 @@
 
 use spillway_proto::fault::Class;
 use spillway_proto::pattern::as_sql_reads;
-use spillway_proto::v1::{ExplainPolicyResponse, ListPolicyResponse, PolicyRule, RankedRule, TableName};
+use spillway_proto::v1::{ExplainPolicyResponse, ListPolicyResponse, PolicyRule, RankedRule, TableName, TablePolicy};
 
 use super::known::{Known, is_qualified, may_coincide, split};
 use super::rules::{self, words};
@@ -52,14 +52,23 @@ impl<'a> Question<'a> {
         })
     }
 
-    pub fn list(&self) -> ListPolicyResponse {
+    pub fn list(&self, by_table: bool) -> ListPolicyResponse {
         let listed: Vec<_> = Class::ALL.into_iter().flat_map(|class| self.may_apply(class)).collect();
         let mut warnings = self.warnings.clone();
         for rule in &listed {
             warnings.extend(self.warnings.is_empty().then(|| rules::idle(&rule.declared, self.known)).flatten());
             warnings.extend(self.contradiction(rule));
         }
-        ListPolicyResponse { rules: listed.into_iter().map(ranked).collect(), warnings }
+        let in_force = |table: &TableName| {
+            let place =
+                |class| listed.iter().position(|it| it.class == class && it.covers(self.subscription, Some(table)));
+            let rules = Class::ALL.into_iter().filter_map(place).map(|place| place as u32).collect();
+            TablePolicy { table: table.to_string(), rules }
+        };
+        let own = self.subscription.filter(|_| by_table).and_then(|name| self.known.0.get(name));
+        let asked = |table: &&TableName| self.table.as_ref().is_none_or(|own| own == *table);
+        let tables = own.into_iter().flat_map(|own| &own.tables).filter(asked).map(in_force).collect();
+        ListPolicyResponse { rules: listed.into_iter().map(ranked).collect(), warnings, tables }
     }
 
     /// With no subscription or no table, the answer is for those that have no rule of their own. The others are named.

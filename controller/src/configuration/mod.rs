@@ -4,6 +4,7 @@ pub mod columns;
 pub mod explanation;
 pub mod known;
 mod overlap;
+pub mod overrides;
 pub mod passwords;
 pub mod rules;
 mod validation;
@@ -145,12 +146,13 @@ fn source_changes(old: &SourceConfig, new: &SourceConfig) -> Vec<String> {
 }
 
 fn subscription_changes(old: &SubscriptionConfig, new: &SubscriptionConfig) -> Vec<String> {
+    let file = |config: &SubscriptionConfig| config.transform.clone().map(|file| (file.path, file.code));
     changed([
         ("tables", old.tables != new.tables),
         ("tables_exclude", old.tables_exclude != new.tables_exclude),
         ("schemas", old.schemas != new.schemas),
         ("types", old.types != new.types),
-        ("transform", old.transform != new.transform),
+        ("transform", file(old) != file(new)),
         ("load", old.load.unwrap_or(true) != new.load.unwrap_or(true)),
         ("restart_point", old.restart_point != new.restart_point),
         ("persistent", old.persistent.unwrap_or(true) != new.persistent.unwrap_or(true)),

@@ -21,8 +21,9 @@ const PAGE_ENTRIES: usize = 1000;
 const WORK_ENTRIES: usize = 250;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// A table with no key has no `key`; its whole row stands for one.
-const SUMMARY: &str = "id, table_name, version, state, fault, history, coalesce(key, payload)";
+/// A table with no key has no `key`; its whole row stands for one. SQLite knows a length without reading the value.
+const SUMMARY: &str = "id, table_name, version, state, fault, history, coalesce(key, payload),
+    CASE WHEN NOT raw AND length(payload) <= 65536 THEN payload END";
 
 const OPEN: &str = "entries INDEXED BY by_state WHERE state = 'open'";
 const MATCHES: &str = "(?1 IS NULL OR table_name = ?1) AND (?2 = '' OR column_name COLLATE NOCASE IN (?2, ?6))
@@ -157,11 +158,11 @@ impl Browser {
         let Some(row) = rows.next()? else { return Ok(None) };
         let mut schemas = Schemas::new();
         let (entry, history, schema) = self.summary(row, &mut schemas)?;
-        let payload = row.get_ref(7)?.as_blob_or_null()?;
-        let (raw, payload) = if row.get(9)? { (payload, None) } else { (None, payload) };
-        let held = row.get_ref(8)?.as_blob_or_null()?.unwrap_or_default();
+        let payload = row.get_ref(8)?.as_blob_or_null()?;
+        let (raw, payload) = if row.get(10)? { (payload, None) } else { (None, payload) };
+        let held = row.get_ref(9)?.as_blob_or_null()?.unwrap_or_default();
         let mut shown = fields(schema.columns.iter(), payload.unwrap_or_default())?;
-        for (field, cell) in shown.iter_mut().zip(Row(row.get_ref(10)?.as_blob_or_null()?.unwrap_or_default()).cells())
+        for (field, cell) in shown.iter_mut().zip(Row(row.get_ref(11)?.as_blob_or_null()?.unwrap_or_default()).cells())
         {
             if let (true, Cell::Value(text)) = (field.omitted, cell) {
                 (field.text, field.omitted) = (Some(String::from_utf8_lossy(text).into_owned()), false);
@@ -190,10 +191,13 @@ impl Browser {
             }
         };
         let history = History::decode(row.get_ref(5)?.as_blob()?)?;
+        let fault = Fault::decode(row.get_ref(4)?.as_blob()?)?.in_table(&table_name(row.get_ref(1)?.as_blob()?));
+        let mut cells = schema.columns.iter().zip(Row(row.get_ref(7)?.as_blob_or_null()?.unwrap_or_default()).cells());
         let entry = QuarantineEntry {
+            at_fault: cells.find(|(column, _)| column.name == fault.column).map(field).transpose()?,
             id: row.get::<_, i64>(0)?.to_string(),
             state: row.get(3)?,
-            fault: Some(Fault::decode(row.get_ref(4)?.as_blob()?)?.in_table(&table_name(row.get_ref(1)?.as_blob()?))),
+            fault: Some(fault),
             key: key_fields(schema, row.get_ref(6)?.as_blob_or_null()?.unwrap_or_default())?,
             opened_at: history.steps.first().map_or(0, |step| step.time),
             trace_id: history.trace_id.clone(),
@@ -211,17 +215,18 @@ fn key_fields(schema: &TableSchema, key: &[u8]) -> Result<Vec<Field>> {
 
 /// A row's cells as text.
 pub fn fields<'a>(columns: impl Iterator<Item = &'a Column>, row: &[u8]) -> Result<Vec<Field>> {
-    let field = |(column, cell): (&Column, Cell)| {
-        let text = match cell {
-            Cell::Null | Cell::Unchanged => None,
-            Cell::Unreadable(bytes) => Some(bytes.escape_ascii().to_string()),
-            Cell::Value(value) => {
-                let mut text = Vec::new();
-                write_text(column.data_type().logical(), value, &mut text)?;
-                Some(String::from_utf8_lossy(&text).into_owned())
-            }
-        };
-        Ok(Field { column: column.name.clone(), text, omitted: cell == Cell::Unchanged })
-    };
     columns.zip(Row(row).cells()).map(field).collect()
+}
+
+fn field((column, cell): (&Column, Cell)) -> Result<Field> {
+    let text = match cell {
+        Cell::Null | Cell::Unchanged => None,
+        Cell::Unreadable(bytes) => Some(bytes.escape_ascii().to_string()),
+        Cell::Value(value) => {
+            let mut text = Vec::new();
+            write_text(column.data_type().logical(), value, &mut text)?;
+            Some(String::from_utf8_lossy(&text).into_owned())
+        }
+    };
+    Ok(Field { column: column.name.clone(), text, omitted: cell == Cell::Unchanged })
 }

@@ -13,7 +13,7 @@ use crate::access::{Access, Caller};
 use crate::cluster::{Fleet, Turn, import};
 use crate::configuration::known::Known;
 use crate::configuration::rules::{self, Revision};
-use crate::configuration::{self, passwords};
+use crate::configuration::{self, overrides, passwords};
 use crate::journal::Pen;
 use crate::store::StoreFile;
 use crate::{data_folder, internal, unavailable};
@@ -80,6 +80,7 @@ impl Registry {
         let changing = self.changing().await?;
         let stored = self.configuration();
         let mut warnings = passwords::restore(&stored, &mut declared).map_err(Status::invalid_argument)?;
+        warnings.extend(overrides::keep(&stored, &mut declared, prune));
         let (mut merged, mut differences) =
             configuration::merge(&stored, declared.clone(), prune).map_err(Status::invalid_argument)?;
         warnings.extend(block_in_place(|| check_transforms(&stored, &declared)).map_err(Status::invalid_argument)?);
@@ -95,6 +96,31 @@ impl Registry {
         }
         differences.extend(applied.differences);
         Ok(ApplyResponse { differences, warnings, statements: checked.statements })
+    }
+
+    /// Unlike `apply` it asks no database, so it works while one is away.
+    pub async fn set_transform(&self, request: SetTransformRequest) -> Result<(), Status> {
+        let SetTransformRequest { subscription: name, transform, replaces } = request;
+        let changing = self.changing().await?;
+        let stored = self.configuration();
+        let mut configuration = (*stored).clone();
+        let unknown = || absent("subscription", &name, &stored.subscriptions);
+        let own = &mut configuration.subscriptions.get_mut(&name).ok_or_else(unknown)?.transform;
+        let new = transform.ok_or_else(|| Status::invalid_argument("the request has no transform"))?;
+        block_in_place(|| Transform::new(&new).check()).map_err(Status::invalid_argument)?;
+        let code = own.as_ref().map_or("", |own| &own.code);
+        if code == new.code {
+            return Ok(());
+        }
+        if replaces.is_some_and(|expected| expected != code) {
+            return Err(Status::failed_precondition(format!(
+                "the transform of `{name}` has changed since you read it. Copy your text, and begin again from the new"
+            )));
+        }
+        *own = Some(overrides::set(own.as_ref(), new));
+        let (action, kind) = ("change".into(), "subscription".into());
+        let event = event_of(&Difference { action, kind, name, settings: vec!["transform".into()] });
+        self.change_to(&changing, configuration, Vec::from_iter(event)).await.map(drop)
     }
 
     /// The revised rules are in force when it returns.

@@ -248,7 +248,7 @@ fn policy_of(configuration: &Configuration) -> Result<Arc<Policy>> {
 }
 
 /// Why something is not here.
-fn absent<T>(kind: &str, name: &str, declared: &BTreeMap<String, T>) -> Status {
+pub fn absent<T>(kind: &str, name: &str, declared: &BTreeMap<String, T>) -> Status {
     match declared.contains_key(name) {
         true => Status::unavailable(format!("{kind} `{name}` is moving to another controller; try again")),
         false => Status::not_found(format!("there is no {kind} `{name}`{}", choices(declared))),

@@ -14,6 +14,8 @@ use crate::access::Caller;
 use crate::consumer::restart_advice;
 use crate::lock;
 
+const BRIEF_TABLES: usize = 3;
+
 impl Registry {
     /// Of the sources that this controller runs. It blocks.
     pub fn status(&self) -> GetStatusResponse {
@@ -33,7 +35,7 @@ impl Registry {
     pub async fn status_of(&self, request: GetStatusRequest) -> Result<GetStatusResponse, Status> {
         let selector = Selector::parse(&request.selector).map_err(Status::invalid_argument)?;
         let mut status = match request.subscription.as_str() {
-            "" => self.whole_status().await,
+            "" => self.whole_status(request.brief).await,
             name => {
                 let subscription = self.subscription(name)?;
                 let (subscriptions, source) =
@@ -46,15 +48,16 @@ impl Registry {
         sources.retain(|source| {
             selector.matches(&source.labels) || subscriptions.iter().any(|it| it.source == source.name)
         });
+        subscriptions.iter_mut().filter(|it| request.brief && it.totals.is_none()).for_each(abridge);
         Ok(status)
     }
 
-    async fn whole_status(&self) -> GetStatusResponse {
+    async fn whole_status(&self, brief: bool) -> GetStatusResponse {
         let here = block_in_place(|| self.status());
         let Some(fleet) = self.fleet() else { return here };
         let ask = async |channel| {
             let mut client = ControlServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-            client.get_status(GetStatusRequest::default()).await
+            client.get_status(GetStatusRequest { brief, ..GetStatusRequest::default() }).await
         };
         let (mut sources, mut subscriptions) = (BTreeMap::new(), BTreeMap::new());
         for answer in self.ask_others(ask).await.into_iter().chain([here]) {
@@ -99,4 +102,33 @@ impl Registry {
         status.subscriptions.sort_by(|one, other| one.name.cmp(&other.name));
         status
     }
+}
+
+/// Adds the tables up, and keeps the few that are worst off.
+fn abridge(status: &mut SubscriptionStatus) {
+    let (mut totals, mut sum) = (TableTotals::default(), Ledger::default());
+    for table in &status.tables {
+        totals.tables += 1;
+        totals.refreshing += u64::from(table.state == "refreshing");
+        totals.parked += u64::from(table.state == "parked");
+        totals.stale += u64::from(table.needs_refresh.is_some());
+        totals.quarantined += table.quarantined;
+        totals.loading_rows += table.load.as_ref().map_or(0, |load| load.rows);
+        let own = table.ledger.unwrap_or_default();
+        sum = Ledger {
+            captured: sum.captured + own.captured,
+            applied: sum.applied + own.applied,
+            quarantined: sum.quarantined + own.quarantined,
+            filtered: sum.filtered + own.filtered,
+            ignored: sum.ignored + own.ignored,
+            covered: sum.covered + own.covered,
+            pending: sum.pending + own.pending,
+            drift: sum.drift + own.drift,
+        };
+    }
+    status.totals = Some(TableTotals { ledger: Some(sum), ..totals });
+    status.tables.retain(|table| table.fault.is_some() || table.needs_refresh.is_some() || table.quarantined > 0);
+    status.tables.sort_by_key(|table| (table.fault.is_none(), std::cmp::Reverse(table.quarantined)));
+    status.tables.truncate(BRIEF_TABLES);
+    status.warnings.truncate(BRIEF_TABLES);
 }

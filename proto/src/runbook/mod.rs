@@ -43,6 +43,22 @@ pub enum Place {
     Shell,
 }
 
+impl Check {
+    /// The sentence that introduces its command.
+    pub fn lead(&self) -> String {
+        let place = match self.place {
+            Place::Source => "At a PostgreSQL source",
+            Place::Oracle => "At an Oracle source",
+            Place::SqlServer => "At a SQL Server source",
+            Place::Db2 => "At a Db2 source",
+            Place::Target => "On the target",
+            Place::EitherEnd => "In the PostgreSQL database that the fault names",
+            Place::Shell => "In a shell",
+        };
+        format!("{place}, {}:", self.shows)
+    }
+}
+
 impl Place {
     const fn check(self, shows: &'static str, command: &'static str) -> Check {
         Check { place: self, command, shows }

@@ -64,6 +64,12 @@ pub struct Controller {
     pub data_dir: Option<PathBuf>,
 }
 
+struct Reached {
+    channel: tonic::transport::Channel,
+    bearer: Bearer,
+    url: String,
+}
+
 impl Controller {
     /// `addresses` holds `host:port` or URLs, separated by commas. With no `token`, `SPILLWAY_TOKEN` is used; failing
     /// that, a local controller's token is read from its data folder at each connection.
@@ -81,12 +87,21 @@ impl Controller {
 
     /// A new connection to the first address that is ready, or else to one that at least answers.
     pub async fn connect(&self) -> Result<Channel, Problem> {
-        let (channel, bearer) = self.connect_bare().await?;
-        Ok(InterceptedService::new(channel, bearer))
+        self.connect_with_url().await.map(|(channel, _)| channel)
+    }
+
+    /// As [`Controller::connect`], with the URL of the one that answered.
+    pub async fn connect_with_url(&self) -> Result<(Channel, String), Problem> {
+        let Reached { channel, bearer, url } = self.reach_any().await?;
+        Ok((InterceptedService::new(channel, bearer), url))
     }
 
     /// As [`Controller::connect`], for a caller that sets its own headers.
     pub async fn connect_bare(&self) -> Result<(tonic::transport::Channel, Bearer), Problem> {
+        self.reach_any().await.map(|Reached { channel, bearer, .. }| (channel, bearer))
+    }
+
+    async fn reach_any(&self) -> Result<Reached, Problem> {
         let attempt = async |(address, place): (&Address, u32)| {
             if place > 0 {
                 sleep(STAGGER * place).await;
@@ -97,8 +112,8 @@ impl Controller {
         let (mut unready, mut failures) = (None, Vec::new());
         while let Some((place, reached)) = attempts.next().await {
             match reached {
-                Ok((channel, bearer, true)) => return Ok((channel, bearer)),
-                Ok((channel, bearer, false)) => unready = Some((channel, bearer)),
+                Ok((reached, true)) => return Ok(reached),
+                Ok((reached, false)) => unready = Some(reached),
                 Err(problem) => failures.push((place as usize, problem)),
             }
         }
@@ -117,14 +132,17 @@ impl Controller {
 
     /// Also says whether it is ready. The name is resolved here, so that the address which decides about the token
     /// and about TLS is the one that is dialled.
-    async fn reach(&self, address: &Address) -> Result<(tonic::transport::Channel, Bearer, bool), Problem> {
+    async fn reach(&self, address: &Address) -> Result<(Reached, bool), Problem> {
         let lookup = timeout(CONNECT_TIMEOUT, tokio::net::lookup_host((address.host.as_str(), address.port))).await;
         let mut cause = Problem::new("unknown host");
         for peer in lookup.into_iter().flatten().flatten() {
             let (bearer, trust) = self.terms(address, peer, |port| folders::local(self.data_dir.clone(), port))?;
+            let url = format!("{}://{address}", if trust.is_some() { "https" } else { "http" });
             match dial(address, peer, trust).await {
-                Ok(channel) if self.addresses.len() == 1 => return Ok((channel, bearer, true)),
-                Ok(channel) => return is_ready(channel.clone()).await.map(|ready| (channel, bearer, ready)),
+                Ok(channel) => {
+                    let is_ready = self.addresses.len() == 1 || is_ready(channel.clone()).await?;
+                    return Ok((Reached { channel, bearer, url }, is_ready));
+                }
                 // A refusal says less than a failed handshake does.
                 Err(problem) if cause.fix.is_empty() => cause = problem,
                 Err(_) => {}

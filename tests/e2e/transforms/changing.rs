@@ -44,7 +44,9 @@ fn a_file_with_a_mistake_is_refused_at_every_door_and_an_export_keeps_the_stored
     spillway.write("fix.py", BROKEN);
     spillway.call(&words("apply -f spillway.toml")).exits(2).mentions(&["main", "fix.py", "line 3"]);
     spillway.call(&words("transform preview main -f fix.py")).exits(2).mentions(&["fix.py", "line 3"]);
-    let refusal = send(&spillway, TransformFile { path: "sent.py".into(), code: BROKEN.into() }).unwrap_err();
+    let refusal =
+        send(&spillway, TransformFile { path: "sent.py".into(), code: BROKEN.into(), ..TransformFile::default() })
+            .unwrap_err();
     assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
     assert_mentions(refusal.message(), &["sent.py", "line 3"]);
 

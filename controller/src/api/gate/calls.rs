@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 use spillway_proto::v1::*;
 
-use crate::access::Role::{self, Admin, Agent, Controller, Joining, Operator, Viewer};
+use crate::access::Role::{self, Admin, Agent, Controller, Joining, Operator, SigningIn, Viewer};
 
 pub struct Call {
     pub role: Role,
@@ -51,6 +51,11 @@ pub fn is_reflection(path: &str) -> bool {
     path.starts_with("/grpc.reflection.")
 }
 
+/// It removes the token that it is made with, and must still be answered.
+pub fn ends_its_token(path: &str) -> bool {
+    matches!(path, "/spillway.v1.ConsoleService/SignIn" | "/spillway.v1.ConsoleService/SignOut")
+}
+
 pub fn find(path: &str) -> Option<Call> {
     let (role, rows, about): (_, _, Option<Peek>) = match path.strip_prefix("/spillway.v1.")? {
         "AgentService/Attach" => (Agent, NO_ROWS, source!(AttachRequest, attach_request::Message::Hello)),
@@ -67,6 +72,10 @@ pub fn find(path: &str) -> Option<Call> {
         "ChangeService/AcknowledgeCursor" => (Operator, NO_ROWS, source!(AcknowledgeCursorRequest)),
         "ChangeService/DropCursor" => (Operator, NO_ROWS, source!(DropCursorRequest)),
         "ChangeService/RestartSource" => (Operator, NO_ROWS, source!(RestartSourceRequest)),
+
+        "ConsoleService/SignIn" => (SigningIn, NO_ROWS, None),
+        "ConsoleService/CreateSignIn" | "ConsoleService/SignOut" => (Viewer, NO_ROWS, None),
+        "ConsoleService/GetCaller" | "ConsoleService/GetCatalogue" => (Viewer, NO_ROWS, None),
 
         "ControlService/Apply" | "ControlService/DropSubscription" | "ControlService/DropSource" => {
             (Admin, NO_ROWS, None)
@@ -92,6 +101,8 @@ pub fn find(path: &str) -> Option<Call> {
         "DoctorService/Doctor" => (Operator, NO_ROWS, None),
         "ScanService/Scan" | "ScanService/Inspect" => (Operator, ROWS, None),
         "TransformService/PreviewTransform" => (Operator, ROWS, subscription!(PreviewTransformRequest)),
+        "TransformService/GetTransform" => (Viewer, NO_ROWS, None),
+        "TransformService/SetTransform" => (Admin, NO_ROWS, None),
 
         "FleetService/ListAgents" | "FleetService/ListControllers" => (Viewer, NO_ROWS, None),
         "FleetService/CreateToken" | "FleetService/ListTokens" | "FleetService/RevokeToken" => (Admin, NO_ROWS, None),

@@ -3,6 +3,7 @@
 
 mod body;
 mod calls;
+mod json;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -49,6 +50,9 @@ impl Gate {
             let reader = || if is_near { Ok(()) } else { self.identify(&head)?.0.check_role(Role::Viewer) };
             return Ok(web::answer(head.uri.path(), &self.registry, &self.metrics, reader));
         }
+        if request.uri().path().starts_with(json::PREFIX) {
+            return Ok(json::answer(self, request).await);
+        }
         if calls::is_open(request.uri().path()) {
             return self.services.clone().oneshot(request).await;
         }
@@ -74,7 +78,7 @@ impl Gate {
             }
         }
         head.extensions.insert(proof.clone());
-        let access = self.registry.access.clone();
+        let (access, proof) = (self.registry.access.clone(), proof.filter(|_| !calls::ends_its_token(head.uri.path())));
         let lapse = async move {
             match proof {
                 Some(proof) => access.lapse(&proof).await,

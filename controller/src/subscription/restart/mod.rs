@@ -51,6 +51,7 @@ impl Subscription {
             set_at: point.map(|_| set_at),
             pending,
             applied_token: if applied.generation == 0 { String::new() } else { applied.to_string() },
+            applied_time: block_in_place(|| feed::next_commit_time(&self.source.log, applied)),
             earliest: offer.map(|offer| bound(offer.earliest)),
             latest: offer.map(|offer| bound(offer.latest)),
         }
