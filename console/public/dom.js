@@ -36,7 +36,13 @@ const flat = (child) => (Array.isArray(child) ? child.flatMap(flat) : [child || 
 
 /** @type {(root: Element, view: () => Child) => void} */
 export const mount = (root, view) => {
-  draw = () => patchChildren(root, flat(view()));
+  draw = () => {
+    const focused = document.activeElement;
+    patchChildren(root, flat(view()));
+    // An element that changes places loses the focus.
+    if (document.activeElement === document.body && focused instanceof HTMLElement)
+      focused.focus({ preventScroll: true });
+  };
   draw();
 };
 
@@ -51,9 +57,11 @@ export function redraw() {
 
 /** @type {(parent: Element, children: (Tag | string)[]) => void} */
 const patchChildren = (parent, children) => {
-  const old = Map.groupBy([...parent.childNodes], (node) => `${node.nodeName.toLowerCase()} ${drawn.get(node)?.key}`);
-  const kept = children.map((child) =>
-    old.get(typeof child === "string" ? "#text undefined" : `${child.tag} ${child.attributes.key}`)?.shift(),
+  const old = Map.groupBy([...parent.childNodes], (node, index) =>
+    node instanceof Text ? index : `${node.nodeName.toLowerCase()} ${drawn.get(node)?.key}`,
+  );
+  const kept = children.map((child, index) =>
+    old.get(typeof child === "string" ? index : `${child.tag} ${child.attributes.key}`)?.shift(),
   );
   for (const node of [...old.values()].flat()) node.remove();
   let next = parent.firstChild;

@@ -37,7 +37,8 @@ export const refresh = (subscription, table, differential) => ({
   label: differential ? "Differential refresh" : "Refresh",
   title: `Refresh ${table || `every table of ${subscription}`}`,
   consequence: differential
-    ? "Source and target are compared, and the rows that differ are written. Rows that only the target has are deleted."
+    ? "Source and target are compared, and the rows that differ are written. Rows that only the target has are deleted. " +
+      "A Kafka topic or an Iceberg history cannot be compared, and gets every row again."
     : "Every row on the target is replaced with the source's. Readers see the old rows until the new ones are there.",
   command: command("table", "refresh", subscription, table || "--all", ...(differential ? ["--differential"] : [])),
   run: async () => {
@@ -63,7 +64,8 @@ export const park = (subscription, table) => ({
 export const resume = (subscription, table) => ({
   label: "Resume",
   title: `Resume ${table}`,
-  consequence: "The table catches up from the change log, with no reload.",
+  consequence:
+    "The table catches up from the change log. If it was parked during a load, or rewritten since, it is loaded again.",
   command: command("table", "resume", subscription, table),
   run: async () => {
     const { subscription_stopped } = await call("ControlService/ResumeTable", { subscription, table });

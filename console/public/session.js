@@ -36,7 +36,10 @@ export const lacks = ({ role, rows }) => {
 export async function start(code) {
   if (code) {
     try {
-      localStorage.setItem(KEY, (await call("ConsoleService/SignIn", {}, { token: code })).secret);
+      const { secret } = await call("ConsoleService/SignIn", {}, { token: code });
+      const earlier = localStorage.getItem(KEY);
+      localStorage.setItem(KEY, secret);
+      if (earlier) call("ConsoleService/SignOut", {}, { token: earlier }).catch(() => {});
       sessionStorage.removeItem(KEY);
     } catch (error) {
       const isSpent = error instanceof Refusal && error.code === UNAUTHENTICATED;
@@ -99,5 +102,12 @@ function leave(problem) {
   Object.assign(session, { caller: undefined, problem }).onChange();
   redraw();
 }
+
+// Another tab has signed in or out.
+addEventListener("storage", ({ key, newValue }) => {
+  if (key !== KEY || sessionStorage.getItem(KEY)) return;
+  if (newValue) start(undefined);
+  else leave("");
+});
 
 credentials.onRefused = (why) => leave(`You are signed out: ${why}.`);

@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod check;
+pub mod crash;
 pub mod fault;
 pub mod labels;
 pub mod pattern;

@@ -37,7 +37,7 @@ fn gap(source: &Server, target: &Server, signal: Signal) -> f64 {
     pair.source.pgbench(&["--initialize", "--quiet"]);
     pair.source.sql("alter table pgbench_history replica identity full");
     cluster.client.declare_for_agent(&pair.target_and_subscription());
-    cluster.client.start_agent_dialling(&cluster.addresses(), &pair.source);
+    cluster.client.start_agent_dialling(&cluster.addresses(), &pair.source.url());
     cluster.client.wait();
     let (workload, mut watcher) = (pair.source.pgbench_in_background(200), pair.target.session());
     until("a steady stream", || watcher.sql(HISTORY).parse::<u64>().unwrap() > 1500);
@@ -71,7 +71,7 @@ fn drain(source: &Server, target: &Server, workload: &Workload) -> [f64; 2] {
     for ((spillway, target), address) in sides.iter_mut().zip(&addresses) {
         let subscription = first.target_and_subscription().replace(&first.target.url(), &target.url());
         spillway.declare_for_agent(&subscription);
-        spillway.start_agent_dialling(address, &first.source);
+        spillway.start_agent_dialling(address, &first.source.url());
         spillway.wait();
         spillway.stop_agent(Signal::SIGTERM);
     }
@@ -82,7 +82,7 @@ fn drain(source: &Server, target: &Server, workload: &Workload) -> [f64; 2] {
             server.admin("checkpoint");
         }
         let ((spillway, target), start) = (&mut sides[side], Instant::now());
-        spillway.start_agent_dialling(&addresses[side], &first.source);
+        spillway.start_agent_dialling(&addresses[side], &first.source.url());
         until_answer(&mut target.session(), CROSSED);
         let seconds = start.elapsed().as_secs_f64();
         spillway.stop_agent(Signal::SIGTERM);

@@ -10,7 +10,6 @@ mod memory;
 mod oracle;
 mod orders;
 mod refresh;
-mod relay;
 mod report;
 mod seek;
 mod targets;

@@ -4,10 +4,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use spillway_tests::{Database, Pair, Server, Signal, Spillway, until, until_within};
+use spillway_tests::{Database, Pair, Relay, Server, Signal, Spillway, until, until_within};
 
 use crate::contest::LIMIT;
-use crate::relay::Relay;
 use crate::workload::{EVENTS, insert_events, scaled};
 
 pub const DIFFERING: u64 = 100;
@@ -88,16 +87,16 @@ fn refresh(spillway: &Spillway, differential: bool) {
 }
 
 fn count(pair: &Pair, rows: u64) -> Traffic {
-    let relays = [&pair.source, &pair.target].map(Relay::to);
+    let relays = [&pair.source, &pair.target].map(Relay::to_database);
     let mut spillway = Spillway::idle();
-    spillway.start(&["run", "--source", &relays[0].url, "--target", &relays[1].url]);
+    spillway.start(&["run", "--source", &relays[0].1, "--target", &relays[1].1]);
     spillway.wait_up_to(LIMIT);
     spoil(&pair.target, rows);
     let written = stop_and_count_writes(&mut spillway, &pair.target);
 
     spillway.start_again();
     spillway.wait();
-    let moved = || relays.iter().map(Relay::bytes).sum::<u64>();
+    let moved = || relays.iter().map(|(relay, _)| relay.bytes()).sum::<u64>();
     let before = moved();
     refresh(&spillway, true);
     let bytes_moved = moved() - before;

@@ -27,7 +27,7 @@ fn under_load(s3: Option<S3>) -> (Cluster, Pair, Process) {
     let pair = pair.with_target("create table users (id int primary key, company uuid)");
     let mut cluster = Cluster::start(s3);
     cluster.client.declare_for_agent(&pair.target_and_subscription());
-    cluster.client.start_agent_dialling(&cluster.addresses(), &pair.source);
+    cluster.client.start_agent_dialling(&cluster.addresses(), &pair.source.url());
     cluster.client.wait();
     pair.source.sql("insert into users values (1, '')");
     let workload = pair.source.pgbench_in_background(50);

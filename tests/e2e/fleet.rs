@@ -49,7 +49,7 @@ fn of_two_agents_one_mines_and_the_other_takes_over_when_it_dies() {
         "SPILLWAY_TOKEN",
         spillway.ok(&["token", "create", "db1", "--role=AGENT", "--source=source"]).stdout.trim(),
     );
-    spare.start_agent_dialling(spillway.address(), &pair.source);
+    spare.start_agent_dialling(spillway.address(), &pair.source.url());
     until("one to stand by", || agents(&spillway) == ["first active", "spare standby"]);
     let listed = spillway.json(&["agent", "list"]);
     assert_eq!([&listed["agents"][1]["identity"], &listed["agents"][1]["version"]], ["db1", spillway_proto::VERSION]);

@@ -39,7 +39,7 @@ pub fn start(pair: &Pair, settings: &str) -> (Runtime, Spillway) {
         tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
         address
     });
-    spillway.start_agent_dialling(&address.to_string(), &pair.source);
+    spillway.start_agent_dialling(&address.to_string(), &pair.source.url());
     spillway.wait();
     (runtime, spillway)
 }

@@ -24,14 +24,19 @@ impl Database {
     /// Every table of this database has the same rows in `target`.
     #[track_caller]
     pub fn assert_equals(&self, target: &Database) {
-        self.assert_equal_tables(target, &self.tables());
+        assert_none(self.compare(target, &self.tables()));
     }
 
     #[track_caller]
     pub fn assert_equals_in(&self, target: &Database, names: &[&str]) {
+        assert_none(self.compare_in(target, names));
+    }
+
+    #[track_caller]
+    pub fn compare_in(&self, target: &Database, names: &[&str]) -> Result<(), String> {
         let tables: Vec<_> = self.tables().into_iter().filter(|table| names.contains(&table.name.as_str())).collect();
         assert_eq!(tables.len(), names.len(), "the source lacks one of {names:?}");
-        self.assert_equal_tables(target, &tables);
+        self.compare(target, &tables)
     }
 
     /// Tables outside `public` come with their schema.
@@ -51,14 +56,17 @@ impl Database {
     }
 
     #[track_caller]
-    fn assert_equal_tables(&self, target: &Database, tables: &[Table]) {
+    fn compare(&self, target: &Database, tables: &[Table]) -> Result<(), String> {
         assert!(!tables.is_empty(), "the source has no table to compare");
         let hash = "('x' || md5(convert_to(line, 'UTF8')))::bit(64)::bigint";
         let digest = |table: &Table| format!("select count(*), sum({hash}) from ({}) lines;", table.lines);
         let digests: String = tables.iter().map(digest).collect();
         for ((table, ours), theirs) in tables.iter().zip(self.rows(&digests)).zip(target.rows(&digests)) {
-            assert!(ours == theirs, "{} differs:\n{}", table.name, self.differing_rows(target, table));
+            if ours != theirs {
+                return Err(format!("{} differs:\n{}", table.name, self.differing_rows(target, table)));
+            }
         }
+        Ok(())
     }
 
     fn differing_rows(&self, target: &Database, table: &Table) -> String {
@@ -71,4 +79,9 @@ impl Database {
         let differing = copies.into_iter().filter(|(_, [source, target])| source != target).take(6);
         differing.map(|(row, [source, target])| format!("  source ×{source}, target ×{target}: {row:.700}\n")).collect()
     }
+}
+
+#[track_caller]
+fn assert_none(difference: Result<(), String>) {
+    assert!(difference.is_ok(), "{}", difference.unwrap_err());
 }

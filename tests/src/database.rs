@@ -37,6 +37,11 @@ impl Database {
         Database { server: server.clone(), name: name.into(), drop_afterwards: false }
     }
 
+    /// The same database, for another thread.
+    pub fn handle(&self) -> Database {
+        Self::existing(&self.server, &self.name)
+    }
+
     pub fn url(&self) -> String {
         self.url_as("app")
     }

@@ -8,10 +8,13 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
+use spillway_proto::crash;
 use tempfile::TempDir;
 
 use crate::until::PATIENCE;
 use crate::{Outcome, Pair, Process, Source, binary, postgres_folder, scratch, until};
+
+const CRASH_FILE: &str = "crash-at";
 
 /// Dropping it fails the test if a process panicked, or logged an error that was not expected.
 pub struct Spillway {
@@ -19,6 +22,8 @@ pub struct Spillway {
     controller: Option<Process>,
     agent: Option<Process>,
     arguments: Vec<String>,
+    /// The words that come before the controller's program.
+    launcher: Vec<String>,
     environment: Vec<(String, String)>,
     expected_errors: RefCell<Vec<String>>,
     address: String,
@@ -32,6 +37,7 @@ impl Spillway {
             controller: None,
             agent: None,
             arguments: Vec::new(),
+            launcher: Vec::new(),
             environment: Vec::new(),
             expected_errors: RefCell::default(),
             address: format!("127.0.0.1:{}", scratch::free_port()),
@@ -105,9 +111,19 @@ impl Spillway {
         self.environment.push((name.into(), value.into()));
     }
 
+    pub fn launch_with(&mut self, launcher: &[&str]) {
+        self.launcher = launcher.iter().map(|word| word.to_string()).collect();
+    }
+
     /// A command that sees nothing of the user's own set-up. Even the default database host is its own folder.
     pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
-        let mut command = Command::new(binary(program));
+        self.launched(&[], program, arguments)
+    }
+
+    fn launched(&self, launcher: &[String], program: &str, arguments: &[&str]) -> Command {
+        let mut words = launcher.iter().map(PathBuf::from).chain([binary(program)]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command.args(arguments).current_dir(self.home.path()).env_clear().stdin(Stdio::null());
         command.envs(["PATH", "SPILLWAY_LOG"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.envs(["HOME", "TMPDIR", "PGHOST"].map(|name| (name, self.home.path())));
@@ -118,7 +134,11 @@ impl Spillway {
 
     /// `run` or `controller`, on this installation's port and data folder.
     pub fn server_command(&self, arguments: &[&str]) -> Command {
-        self.command("spillway", &[arguments, &["--data-dir", "data", "--listen", &self.address]].concat())
+        self.launched(
+            &self.launcher,
+            "spillway",
+            &[arguments, &["--data-dir", "data", "--listen", &self.address]].concat(),
+        )
     }
 
     fn spawn(&self, mut command: Command, log: &str) -> Process {
@@ -159,19 +179,48 @@ impl Spillway {
     }
 
     pub fn start_agent(&mut self, source: &impl Source) {
-        self.start_agent_dialling(&self.address.clone(), source);
+        self.start_agent_dialling(&self.address.clone(), &source.url());
     }
 
     /// For an agent that reaches the controller through a relay.
-    pub fn start_agent_dialling(&mut self, address: &str, source: &impl Source) {
+    pub fn start_agent_dialling(&mut self, address: &str, url: &str) {
         assert!(self.agent.is_none(), "the agent is running already");
-        let arguments = ["--controller", address, "--source", &format!("source={}", source.url())];
+        let arguments = ["--controller", address, "--source", &format!("source={url}")];
         self.agent = Some(self.spawn(self.command("spillway-agent", &arguments), "agent.log"));
     }
 
     #[track_caller]
     pub fn stop_agent(&mut self, signal: Signal) -> ExitStatus {
         self.agent.take().expect("the agent is not running").stop(signal)
+    }
+
+    pub fn signal_agent(&self, signal: Signal) {
+        self.agent.as_ref().expect("the agent is not running").signal(signal);
+    }
+
+    /// Lets every process that is started from now on be made to crash.
+    pub fn heed_crash_points(&mut self) {
+        self.set_variable(crash::VARIABLE, self.path(CRASH_FILE).to_str().unwrap());
+    }
+
+    /// The next process to pass the point ends there.
+    pub fn arm(&self, point: crash::Point) {
+        self.write(CRASH_FILE, &format!("{point:?}"));
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        !self.path(CRASH_FILE).exists()
+    }
+
+    /// Returns whether that was in time.
+    pub fn disarm(&self) -> bool {
+        fs::remove_file(self.path(CRASH_FILE)).is_ok()
+    }
+
+    #[track_caller]
+    pub fn until_crashed(&mut self) {
+        let ended = self.controller.take().expect("Spillway is not running").finish(PATIENCE);
+        assert_eq!(ended.code(), Some(crash::EXIT_CODE));
     }
 
     pub fn pid(&self) -> u32 {

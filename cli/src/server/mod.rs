@@ -108,7 +108,9 @@ async fn host(global: &Global, listen: &Listen, membership: Membership, declarat
             () = &mut stop_requested => return Ok(()),
         }
     }
-    let link = if declaration.is_some() { sign_in_link(&controller, &url).await } else { None };
+    // Logs in JSON are on their way to a store that many read.
+    let link =
+        if declaration.is_some() && !process::logs_json() { sign_in_link(&controller, &url).await } else { None };
     let listener = port.listen()?;
     tracing::info!(
         "listening on {address}{}, with data in {}",

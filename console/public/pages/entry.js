@@ -55,6 +55,7 @@ export const entryPage = (subscription, id, closed) => {
 
   const verdict = () => {
     if (trial.isStale) return h("p.note", {}, "Trying the edited row…");
+    if (trial.value?.filtered) return h("p.note.warn", {}, "The transform would filter the edited row out.");
     const fault = trial.value?.failures[0]?.fault;
     const refusal = trial.error ?? (fault && said(fault));
     return h("p.note", { class: refusal ? "warn" : "good" }, refusal ?? "The edited row fits the target.");
@@ -70,7 +71,11 @@ export const entryPage = (subscription, id, closed) => {
       return { key: field.column, class: isAtFault ? "at-fault" : undefined, cells };
     });
     const plain = retry(subscription, `entry ${id}`, filter, [...edits.values()]);
-    const consequence = ["The target gets ", key([...edits.values()]), ", and so differs from the source there."];
+    const consequence = [
+      "The row is tried with ",
+      key([...edits.values()]),
+      ", through the transform if there is one. The source stays as it is.",
+    ];
     const action = edits.size ? { ...plain, label: "Retry with edits", consequence, isFinal: true } : plain;
     return [
       rows.length > 0 && table(["Column", "Value at the source", ...(mayEdit ? ["Write instead"] : [])], rows),

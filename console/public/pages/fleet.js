@@ -108,10 +108,11 @@ const alertsOf = (subscriptions, sources, reasons) => {
     const cause = item.fault ?? item.problem;
     return isTroubled(verdicts) && !(cause && told.has(cause.message));
   });
-  return [
-    ...untold.map((it) => () => sourceAlert(it)),
-    ...troubled.map((it) => () => subscriptionAlert(it, reasons?.get(it.item.name))),
+  const alerts = [
+    ...troubled.map((it) => ({ ...it, draw: () => subscriptionAlert(it, reasons?.get(it.item.name)) })),
+    ...untold.map((it) => ({ ...it, draw: () => sourceAlert(it) })),
   ];
+  return troubledFirst(alerts, ({ verdicts }) => verdicts).map(({ item }) => item.draw);
 };
 
 /** @type {(judged: Judged<Api.SourceStatus>) => Tag} */

@@ -47,7 +47,9 @@ export const quarantinePage = (subscription, closed) => {
   const listed = ({ entries, next_page_token: next }) => [
     table(
       ["Entry", "Key", "Value at fault", "Opened#"],
-      entries.map((entry) => row(subscription, entry)),
+      entries
+        .filter(({ fault }) => fault && JSON.stringify(groupOf(fault)) === live.value?.shown)
+        .map((entry) => row(subscription, entry)),
     ),
     (next || pages.length > 1) &&
       h(
@@ -65,7 +67,16 @@ export const quarantinePage = (subscription, closed) => {
   /** @type {(group: Api.EntryGroup, shown?: string, list?: Api.ListQuarantineResponse) => Child} */
   const card = ({ fault, entries: count, oldest_id: id, first_opened_at, last_opened_at }, shown, list) => {
     if (!fault) return undefined;
-    const [group, what] = [groupOf(fault), `${entries(count)} of ${fault.table}`];
+    const group = groupOf(fault);
+    const place = fault.column ? `column ${fault.column} of ${fault.table}` : fault.table;
+    const what = `every ${fault.reason} entry in ${place} (${entries(count)} so far)`;
+    // A filter with no column matches any.
+    const isAlike = (/** @type {Api.EntryGroup} */ { fault: other }) =>
+      other?.column && other.table === fault.table && other.reason === fault.reason;
+    const isMixed = !fault.column && live.value?.groups.some(isAlike);
+    const obstacle = isMixed
+      ? "It would take this table's other groups of that reason too. Deal with those first."
+      : "";
     const name = JSON.stringify(group);
     const more = [
       h("p.muted", {}, `${entries(count)}. First `, ago(first_opened_at), ", last ", ago(last_opened_at), "."),
@@ -76,7 +87,7 @@ export const quarantinePage = (subscription, closed) => {
       button({ ...retry(subscription, what, group), label: "Retry the group" }),
       fault.class !== "decode" &&
         h("a.button", { href: within(subscription, ["transform"], group) }, "Fix with a transform"),
-      button({ ...discard(subscription, what, group), label: "Discard the group" }),
+      button({ ...discard(subscription, what, group), label: "Discard the group" }, { obstacle }),
     ];
     const title = [fault.table, fault.column && [h("span.muted", {}, " column "), fault.column]];
     return h("div", { key: name }, faultCard(fault, { subscription, id, title, more, buttons }));

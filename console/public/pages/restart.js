@@ -81,10 +81,22 @@ export const restartPage = (subscription, closed) => {
   const consequences = ({ tables, token, forward_only, passing_token, new_history }, asked) => {
     const sum = (/** @type {"applied_again" | "skipped"} */ name) => tables.reduce((sum, it) => sum + it[name], 0);
     const gap = tables.some(({ gap }) => gap) ? ", with all that the gap holds" : "";
-    const summary = `${counted(sum("applied_again"), "change")} will be applied again, and ${number(sum("skipped"))} skipped${gap}.`;
+    const reloaded = tables.filter(({ action }) => action === "refresh").length;
+    const reloads = reloaded ? ` ${counted(reloaded, "table")} will be loaded again.` : "";
+    const summary = `${counted(sum("applied_again"), "change")} will be applied again, and ${number(sum("skipped"))} skipped${gap}.${reloads}`;
     const run = async () => {
       // What was shown is what is set, however far the source has moved meanwhile.
       const request = { subscription, point: token ? { token } : asked.point, forward_only };
+      const present = await call("RestartService/SetRestartPoint", { ...request, dry_run: true });
+      const shown = new Map(tables.map(({ table, action }) => [table, action]));
+      const isWorse = (/** @type {Api.TableRestart} */ { table, action }) =>
+        action !== shown.get(table) && (action === "refresh" || (shown.get(table) === "skip" && action === "replay"));
+      if (present.tables.some(isWorse)) {
+        return {
+          tone: /** @type {const} */ ("warn"),
+          text: "Nothing was set: the subscription has moved past the point. Look again.",
+        };
+      }
       const { revision, subscription_stopped } = await call("RestartService/SetRestartPoint", request);
       choice = "";
       return { text: `It is at revision ${revision}.${subscription_stopped ? " It moves once it is started." : ""}` };
@@ -113,12 +125,13 @@ export const restartPage = (subscription, closed) => {
 
   /** @param {{range: Api.GetRestartPointResponse, segments: Api.LogSegment[]}} known */
   const view = ({ range, segments }) => {
-    const { earliest, latest, revision, set_at, pending, applied_time } = range;
+    const { earliest, latest, revision, set_at, pending, applied_time, applied_token } = range;
     const asked = chosen();
     const answer = asked && !plan.isStale && !plan.error ? plan.value : undefined;
     const planned = answer && (answer.next_commit_time ?? latest?.time);
     const point = asked?.point.timestamp ?? planned;
-    const marks = { applied: applied_time ?? latest?.time ?? 0, point, pick: denied ? undefined : pick };
+    const reached = earliest && applied_token < earliest.token ? earliest : latest;
+    const marks = { applied: applied_time ?? reached?.time ?? 0, point, pick: denied ? undefined : pick };
     return [
       section(
         "The retained log",

@@ -9,7 +9,7 @@ import { retry } from "../operations.js";
 import { button } from "../parts/action.js";
 import { editor } from "../parts/editor.js";
 import { key, value } from "../parts/value.js";
-import { badges, empty, failure, loading, section, snippet, warnings, whenKnown } from "../parts/widgets.js";
+import { badges, empty, failure, field, loading, section, snippet, warnings, whenKnown } from "../parts/widgets.js";
 import { lacks } from "../session.js";
 
 /** @import {Child} from "../dom.js" */
@@ -44,12 +44,18 @@ const suggestion = (table, column) => {
 /** @type {(subscription: string, query: URLSearchParams, closed: AbortSignal) => import("../routes.js").View} */
 export const transformPage = (subscription, query, closed) => {
   const denied = lacks({ role: "operator", rows: true });
+  const mayEdit = !denied || !lacks({ role: "admin" });
+  let table = query.get("table") ?? "";
   const fresh = suggestion(query.get("table"), query.get("column"));
   const code = () => drafts.get(subscription)?.code ?? (stored.value?.replaceAll(/\r\n?/g, "\n") || fresh);
 
   const preview = onDemand(closed, (signal) => {
     const transform = { path: FILE, code: code(), overrides: "" };
-    return call("TransformService/PreviewTransform", { subscription, transform, limit: 8 }, { signal });
+    return call(
+      "TransformService/PreviewTransform",
+      { subscription, transform, table: table.trim(), limit: 8 },
+      { signal },
+    );
   });
   /** @type {import("../live.js").Live<string>} */
   const stored = poll(closed, async (signal) => {
@@ -63,7 +69,7 @@ export const transformPage = (subscription, query, closed) => {
   const change = (code) => {
     if (code === stored.value) drafts.delete(subscription);
     else drafts.set(subscription, { base: stored.value ?? "", ...drafts.get(subscription), code });
-    preview.again();
+    if (!denied) preview.again();
   };
   const revert = () => {
     drafts.delete(subscription);
@@ -106,6 +112,14 @@ export const transformPage = (subscription, query, closed) => {
     return new Map(preview.isStale ? [] : placed);
   };
 
+  const picker = () => {
+    const oninput = (/** @type {{target: HTMLInputElement}} */ event) => {
+      table = event.target.value;
+      preview.again();
+    };
+    return field("Only this table", h("input", { placeholder: "any, or schema.table", value: table, oninput }));
+  };
+
   /** @param {string} inForce */
   const view = (inForce) => {
     const status = fleet.status.value?.subscriptions.find(({ name }) => name === subscription);
@@ -114,9 +128,9 @@ export const transformPage = (subscription, query, closed) => {
     const state = draft || !inForce ? "Not saved yet." : "This is the transform in force.";
     const writing = section(
       "Transform",
-      denied && !inForce
+      !mayEdit && !inForce
         ? empty("This subscription has no transform.")
-        : editor(code(), errors(), denied ? undefined : change),
+        : editor(code(), errors(), mayEdit ? change : undefined),
       draft && draft.base !== inForce && h("p.note.warn", {}, "Somebody has saved another transform since you began."),
       h(
         "div.buttons",
@@ -126,12 +140,17 @@ export const transformPage = (subscription, query, closed) => {
         h("span.muted", {}, lacks({ role: "admin" }) ? "Saving needs the role admin." : state),
       ),
       snippet(action.command),
+      h(
+        "a.small",
+        { download: FILE, href: `data:text/plain;charset=utf-8,${encodeURIComponent(code().toWellFormed())}` },
+        `Download this text as ${FILE}, for that command`,
+      ),
     );
     return h(
       "div.pair.workbench",
       {},
       writing,
-      section("Preview", denied ? empty("No preview.", denied) : previewed(preview)),
+      section("Preview", denied ? empty("No preview.", denied) : [picker(), previewed(preview)]),
     );
   };
   return () => whenKnown(stored, view);
@@ -162,15 +181,9 @@ const part = (title, preview) => {
 /** @type {(row: Api.PreviewedRow) => Child} */
 const row = ({ table, key: fields, before, after, changed, outcome, fault, detail }) => {
   const shown = before.filter(({ column }) => changed.includes(column) || column === fault?.column);
-  const line = (/** @type {Api.Field} */ field) => {
-    const now = changed.includes(field.column) && after.find(({ column }) => column === field.column);
-    return h(
-      "div",
-      {},
-      h("span.muted", {}, `${field.column}: `),
-      value(field),
-      now && [" → ", h("ins", {}, value(now))],
-    );
+  const line = (/** @type {Api.Field} */ cell) => {
+    const now = changed.includes(cell.column) && after.find(({ column }) => column === cell.column);
+    return h("div", {}, h("span.muted", {}, `${cell.column}: `), value(cell), now && [" → ", h("ins", {}, value(now))]);
   };
   return h(
     "li",

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use prost::Message;
+use spillway_proto::crash::Point;
 use spillway_proto::token::{Ordinal, Position};
 use spillway_proto::v1::{Block, CommitTimes, TableSchema};
 
@@ -149,7 +150,9 @@ impl Appender {
     /// Makes what is written durable, here and through `copy`; it must end a run. Returns the runs and the totals
     /// they changed.
     pub fn sync(&mut self, copy: impl FnOnce(Range<u64>) -> Result<(), Error>) -> Result<(Vec<Run>, Totals), Error> {
+        Point::LogWritten.pass();
         self.file.sync_data().map_err(failed_to("sync", &self.path))?;
+        Point::LogSynced.pass();
         copy(self.durable..self.written)?;
         self.durable = self.written;
         self.totals.extend(&self.changed);

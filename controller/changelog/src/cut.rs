@@ -5,6 +5,7 @@ use std::fs::File;
 use std::sync::{Arc, PoisonError};
 
 use spillway_proto::block::{BlockWriter, Record, Records};
+use spillway_proto::crash::Point;
 use spillway_proto::token::{Ordinal, Position};
 use spillway_proto::v1::{Block, BlockEnd, TableSchema};
 
@@ -84,6 +85,7 @@ impl ChangeLog {
         read_runs(&mut rewritten, &mut SegmentFile::open(&self.folder, start, length)?)?;
         self.publish(|index| index.segments[0] = rewritten);
         // After a crash here, the new header has the old file removed on opening.
+        Point::SegmentRewritten.pass();
         self.folder.remove(old.start)
     }
 }

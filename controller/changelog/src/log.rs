@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::Reason;
 use spillway_proto::now;
 use spillway_proto::token::{Durable, Position};
@@ -114,6 +115,7 @@ impl ChangeLog {
         let gap = gap.unwrap_or_else(|| Reason::LogGap.fault("The source's history was begun again."));
         let header = Header { previous_end: previous.to_string(), gap: Some(gap), ..Header::default() };
         self.begin_segment(&mut writing, Position { generation, ..Position::default() }, header)?;
+        Point::HistoryBegun.pass();
         Ok(generation)
     }
 

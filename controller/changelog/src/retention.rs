@@ -2,6 +2,7 @@
 
 use std::sync::PoisonError;
 
+use spillway_proto::crash::Point;
 use spillway_proto::now;
 use spillway_proto::token::Position;
 
@@ -96,6 +97,7 @@ impl ChangeLog {
         loop {
             let Some(start) = oldest(&self.index()) else { return Ok(()) };
             self.folder.remove(start)?;
+            Point::SegmentRemoved.pass();
             self.publish(|index| drop(index.segments.pop_front()));
         }
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use prost::Message;
+use spillway_proto::crash::Point;
 use spillway_proto::token::Position;
 use spillway_proto::v1::TableSchema;
 
@@ -55,7 +56,9 @@ pub fn create(
         let mut file = file.map_err(failed)?;
         file.write_all(&bytes).map_err(failed)?;
         let length = fill(&file, bytes.len() as u64)?;
-        file.sync_all().and_then(|()| fs::rename(&draft, &path)).map_err(failed)?;
+        file.sync_all().map_err(failed)?;
+        Point::SegmentDrafted.pass();
+        fs::rename(&draft, &path).map_err(failed)?;
         Ok((file, length))
     };
     let made = write().inspect_err(|_| drop(fs::remove_file(&draft)))?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use spillway_proto::crash::Point;
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::{Problem, TableName};
 use spillway_target::{Checkpoint, Error, Mapping, Owner, Progress, Result};
@@ -168,6 +169,9 @@ impl Hold {
         let record =
             Record { installation, subscription, epoch, batch: *batch, progress, number: *number, claims, intents };
         state.table = record.write(&self.catalog, &state.table).await?;
+        if !record.intents.is_empty() {
+            Point::LakeRecorded.pass();
+        }
 
         let claims = &state.claims;
         let carried = each(record.intents.iter().zip(tables).collect(), async |((name, intent), table)| {

@@ -9,6 +9,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use spillway_proto::crash::Point;
 use spillway_proto::v1::{BackupSummary, Configuration, Event, RestoreResponse};
 use spillway_support::moment;
 use tempfile::TempDir;
@@ -98,6 +99,7 @@ impl Backup {
         if restored.store.epoch()?.max(file.store.epoch()?) > 1 {
             restored.store.set_epoch(spillway_cluster::epoch_after(restored.store.epoch()?))?;
         }
+        Point::QuarantineRestored.pass();
         file.replace_with(&restored)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use spillway_cluster::{Claim, Cluster, Vault};
+use spillway_proto::crash::Point;
 use spillway_proto::v1::{BackupSummary, Controller, Event};
 
 use super::{Fleet, Turn};
@@ -36,6 +37,7 @@ pub async fn import(data_dir: &Path, cluster: Cluster) -> Result<BackupSummary> 
     journal.adopt(&Journal::open(&folder.events())?)?;
     // Before the cluster can run it. After a crash in between, the same command finishes the job.
     folder.mark_moved()?;
+    Point::FolderMoved.pass();
     there.0.replace_with(&*file.store.0)?;
     let message = format!("the installation in {} was moved into the cluster", folder.root().display());
     journal.record(vec![Event { kind: "cluster".into(), message, ..Event::default() }]);

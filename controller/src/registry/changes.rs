@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use prost::Message;
+use spillway_proto::crash::Point;
 use spillway_proto::v1::*;
 use spillway_transform::Transform;
 use tokio::task::block_in_place;
@@ -191,6 +192,7 @@ impl Registry {
         if configuration == *stored {
             return Ok(outcome);
         }
+        Point::DatabasesLeft.pass();
         block_in_place(|| {
             // What is declared anew must not inherit what an unfinished drop left behind.
             self.erase(changing, &configuration, &stored)?;
@@ -261,8 +263,10 @@ impl Registry {
     /// decides whether they happened. A journal that cannot be written keeps nobody from changing the policy.
     fn store_with(&self, configuration: &Configuration, events: Vec<Event>) -> Result<()> {
         let prepared = self.pen().prepare(CONFIGURATION, hash(configuration), events.clone());
+        Point::ConfigurationPrepared.pass();
         // In a cluster, a write that failed may have been made. The next change finds out.
         let stored = self.store.set_configuration(configuration).context("the store cannot be written");
+        Point::ConfigurationStored.pass();
         match &stored {
             Ok(()) if prepared.is_err() => self.pen().record_late(CONFIGURATION, hash(configuration), events),
             Ok(()) => self.publish_events_of(configuration),

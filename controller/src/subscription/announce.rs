@@ -1,6 +1,7 @@
 //! Telling the log and the journal what a subscription did.
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::{Action, Class, Reason};
 use spillway_proto::token::Token;
 use spillway_proto::v1::{self, Fault, RefreshReport, TableName};
@@ -132,7 +133,9 @@ impl Session<'_> {
         self.notes.push(event);
         // Before the commit: after a crash between the two, the same record is met again.
         match first.kind() {
-            Class::LogRead | Class::Decode => self.tell(table, Happening::Passed(first.clone())),
+            Class::LogRead | Class::Decode => {
+                self.tell(table, Happening::Passed(first.clone())).map(|()| Point::LossNoted.pass())
+            }
             _ => Ok(()),
         }
     }

@@ -3,6 +3,7 @@
 use std::time::{Instant, SystemTime};
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::token::Position;
 use spillway_target::Writer;
 use tokio::task::block_in_place;
@@ -25,12 +26,16 @@ impl Session<'_> {
     pub async fn commit(&mut self, how: Commit<'_>) -> Result<()> {
         // The quarantine goes first. After a crash between the two it is undone, and the batch is applied again.
         let changed = block_in_place(|| self.quarantine.prepare())?;
+        if changed {
+            Point::QuarantinePrepared.pass();
+        }
         self.subscription.secure()?;
         let (checkpoint, began) = (self.cursors.next_checkpoint(changed), SystemTime::now());
         let (notes, journal, name) =
             (std::mem::take(&mut self.notes), self.subscription.pen(), &self.subscription.name);
         if !notes.is_empty() {
             block_in_place(|| journal.prepare(name, checkpoint.batch, notes.clone()))?;
+            Point::EventsPrepared.pass();
         }
         // Neither what is recorded elsewhere nor a table's joining the others may rest on a commit that a crash can lose.
         // Where commits are dear, the joining waits instead.
@@ -43,6 +48,7 @@ impl Session<'_> {
             writer.commit(&checkpoint).await?;
             (self.durable_need, self.rounds.committed) = (self.cursors.need(), Some(Instant::now()));
         }
+        Point::TargetCommitted.pass();
         self.timeline.committed(name, checkpoint.batch, began);
         self.quarantine.trace_id = self.timeline.trace_id();
         self.quarantine.settle(changed)?;

@@ -13,6 +13,7 @@ use bumpalo::Bump;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use spillway_proto::crash::Point;
 use spillway_proto::row::{Row, Rows, write_sized};
 use spillway_proto::token::Position;
 use spillway_proto::v1::Fault;
@@ -141,6 +142,7 @@ impl<'a> Fill<'a> {
                     refusing = !refused.is_empty();
                     diverted.extend(refused);
                 }
+                Point::LoadRowsAdded.pass();
                 self.account(&chunk, diverted, &rules).await?;
             }
             self.shared.give_back(writer);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::{Class, Reason};
 use spillway_proto::pattern::Pattern;
 use spillway_proto::token::Position;
@@ -149,7 +150,9 @@ impl Session<'_> {
             Err(outage) => return Err(outage.into()),
         };
         let (version, mapping) = (now.schema().version, self.spec.mapping.summary(now.schema()));
+        Point::TableAltered.pass();
         self.keep_layout(now)?;
+        Point::LayoutStored.pass();
         self.cursors.amend(name, |table| {
             table.floor = if table.version == version { table.floor } else { table.seen };
             (table.version, table.mapping) = (version, mapping);
@@ -198,13 +201,16 @@ impl Session<'_> {
         self.note("schema", name, format!("was {fate} at the source; the target keeps its table and rows"), None);
         self.quarantine.close_all(name, Closure::Removed, self.cursors.progress().cursor.into())?;
         self.commit(Commit::Durably).await?;
+        Point::TableVanished.pass();
         self.tell(name, Happening::Removed)
     }
 
     /// The target has renamed the table. After a crash before the store knows, the next session finishes this.
     async fn renamed(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+        Point::TableRenamed.pass();
         block_in_place(|| quarantine::rename(&self.subscription.folder, from, to))?;
         self.subscription.secure()?;
+        Point::EntriesRenamed.pass();
         self.quarantine.renamed(from, to);
         self.cursors.rename(from, to);
         let doubt = self.doubts.remove(from);
@@ -213,6 +219,7 @@ impl Session<'_> {
         self.survey.claims.insert(to.clone());
         lock(&self.subscription.standing).tables.remove(from);
         self.tell(from, Happening::RenamedTo(to.clone()))?;
+        Point::RenameStored.pass();
         for class in Class::ALL {
             let [was, now] = [from, to].map(|name| self.rules.action(class, name).name());
             if was != now {

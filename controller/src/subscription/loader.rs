@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use prost::Message as _;
+use spillway_proto::crash::Point;
 use spillway_proto::token::{Ordinal, Position};
 use spillway_proto::v1::snapshot_table_end::Outcome as TableEnd;
 use spillway_proto::v1::upload_request::Message;
@@ -306,6 +307,7 @@ impl Shared {
             Err(Error::Busy(problem)) => return Ok(self.loader.report(Report::Problem(Some(problem))).await?),
             Err(error) => return Err(error.into()),
         };
+        Point::LoadFinished.pass();
         let ((back, returned), finished) = (oneshot::channel(), Finished { job: job.clone(), position, written });
         self.loader.report(Report::Finished { finished, writer, back }).await?;
         if let Ok(writer) = returned.await {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::token::Position;
 use spillway_proto::v1::{CatalogTable, RefreshReport, TableName};
 use spillway_target::{Error, LoadOptions, TableCheckpoint, Writer};
@@ -109,6 +110,7 @@ impl Session<'_> {
             Ok(load) => load,
             Err(error) => return Ok(Err(error)),
         };
+        Point::LoadClaimed.pass();
         let name = layout.schema().name().clone();
         self.quarantine.unstage(&name)?;
         self.survey.claims.insert(name.clone());
@@ -130,6 +132,7 @@ impl Session<'_> {
             Report::Diverted(job, rows) if wanted(&job) => {
                 let trace_id = job.timeline().trace_id();
                 block_in_place(|| self.quarantine.stage(job.pipeline.schema(), rows, &trace_id))?;
+                Point::LoadEntriesStaged.pass();
             }
             Report::Fault(job, fault) if wanted(&job) => {
                 self.quarantine.unstage(job.table())?;
@@ -196,6 +199,7 @@ impl Session<'_> {
         self.note_outcome(name, &outcome)?;
         self.cursors.loaded(name, TableCheckpoint { floor: loaded.seen, ledger, ..loaded });
         self.commit(Commit::Through(writer)).await?;
+        Point::LoadCommitted.pass();
         self.widened.remove(name);
         self.doubts.remove(name);
         self.last_load = Instant::now();

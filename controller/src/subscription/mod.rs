@@ -44,6 +44,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
 use spillway_changelog::Lost;
+use spillway_proto::crash::Point;
 use spillway_proto::pattern::Patterns;
 use spillway_proto::token::Position;
 use spillway_proto::v1::{self, CatalogTable, Endpoint, Problem, Selection, SubscriptionConfig, TableName};
@@ -315,7 +316,9 @@ impl Subscription {
     fn record(&self, effects: &[Effect], events: Vec<v1::Event>) -> Result<()> {
         let step = self.store().steps(&self.name)? + 1;
         let prepared = self.pen().prepare(&self.steps_owner(), step, events.clone());
+        Point::StepPrepared.pass();
         let recorded = self.store().record(&self.name, effects);
+        Point::StepStored.pass();
         if prepared.is_err() && recorded.is_ok() {
             self.pen().record_late(&self.steps_owner(), step, events);
         } else if self.source.home.check().is_ok() {

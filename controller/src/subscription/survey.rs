@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::Reason;
 use spillway_proto::token::Position;
 use spillway_proto::v1::{CatalogTable, TableName};
@@ -199,10 +200,12 @@ impl Session<'_> {
         if self.quarantine.has_entries(name) {
             self.quarantine.close_all(name, Closure::Removed, self.cursors.progress().cursor.into())?;
             self.commit(Commit::Durably).await?;
+            Point::EntriesClosed.pass();
         }
         if self.survey.claims.remove(name) {
             self.flush().await?;
             self.target.release(name).await?;
+            Point::ClaimReleased.pass();
         }
         self.tell(name, Happening::Removed)
     }

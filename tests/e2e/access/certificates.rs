@@ -50,7 +50,7 @@ fn an_agent_joins_once_renews_its_certificate_and_is_revoked() {
     let (mut machine, mut thief) = (Spillway::idle(), Spillway::idle());
     let token = create(&spillway, "db1", &["--join", "--source", "source", "--certificate-life", "20s"]);
     [&mut machine, &mut thief].iter_mut().for_each(|it| it.set_variable("SPILLWAY_JOIN_TOKEN", &token));
-    machine.start_agent_dialling(spillway.address(), &pair.source);
+    machine.start_agent_dialling(spillway.address(), &pair.source.url());
     flows(&pair, &spillway);
     assert_eq!(spillway.json(&["token", "list"])[0]["state"], "joined");
 
@@ -68,7 +68,7 @@ fn an_agent_joins_once_renews_its_certificate_and_is_revoked() {
     machine.stop_agent(Signal::SIGTERM);
     spillway.restart(Signal::SIGKILL);
     machine.set_variable("SPILLWAY_JOIN_TOKEN", "");
-    machine.start_agent_dialling(spillway.address(), &pair.source);
+    machine.start_agent_dialling(spillway.address(), &pair.source.url());
     flows(&pair, &spillway);
 
     spillway.ok(&["agent", "revoke", "db1", "--certificate", "--yes"]);
@@ -76,7 +76,7 @@ fn an_agent_joins_once_renews_its_certificate_and_is_revoked() {
     until("it to be told", || machine.output().contains("`db1` was revoked"));
     machine.stop_agent(Signal::SIGTERM);
     machine.set_variable("SPILLWAY_JOIN_TOKEN", &create(&spillway, "db1", &["--join", "--source", "source"]));
-    machine.start_agent_dialling(spillway.address(), &pair.source);
+    machine.start_agent_dialling(spillway.address(), &pair.source.url());
     flows(&pair, &spillway);
 }
 
@@ -99,7 +99,7 @@ fn a_companys_authority_serves_both_ends_and_its_certificates_change_with_no_res
     spillway.declare_for_agent(&pair.target_and_subscription());
 
     install(&machine, stranger.issue_files("db1", &["source"]), &old);
-    machine.start_agent_dialling(spillway.address(), &pair.source);
+    machine.start_agent_dialling(spillway.address(), &pair.source.url());
     until("a stranger to be refused", || machine.output().contains("WARN"));
     install(&machine, old.issue_files("db1", &["another"]), &old);
     until("the source to be refused", || machine.output().contains("may not serve source `source`"));
@@ -124,7 +124,7 @@ fn a_companys_authority_serves_both_ends_and_its_certificates_change_with_no_res
     let mut joined = Spillway::idle();
     joined.set_variable("SPILLWAY_JOIN_TOKEN", &create(&spillway, "db2", &["--join", "--source", "source"]));
     joined.set_variable("SPILLWAY_TLS_CA", &new.root_file());
-    joined.start_agent_dialling(spillway.address(), &pair.source);
+    joined.start_agent_dialling(spillway.address(), &pair.source.url());
     until("it to stand by", || joined.output().contains("stands by"));
     spillway.ok(&["agent", "revoke", "db2", "--certificate", "--yes"]);
     until("both to be refused", || [&machine, &joined].iter().all(|end| end.output().contains("`db2` was revoked")));

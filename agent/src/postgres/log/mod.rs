@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use spillway_proto::crash::Point;
 use spillway_proto::token::Ordinal;
 use spillway_proto::v1::Problem;
 use spillway_proto::v1::attach_request::Message;
@@ -106,6 +107,7 @@ pub(super) async fn open(mut request: Request) -> Result<Log, Halt> {
     let (hang_up, mut created_at) = (HangUp::new(&connection), Lsn::default());
     if request.resume.is_none() {
         (connection, created_at) = create_slot(connection, &mut request).await?;
+        Point::SlotCreated.pass();
     }
 
     let (holds, runtime) = (format!("replication slot {}", request.slot), Handle::current());

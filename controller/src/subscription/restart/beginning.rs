@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use spillway_proto::crash;
 use spillway_proto::fault::Reason;
 use spillway_proto::token::{Position, Token};
 use spillway_proto::v1::log_point::Point;
@@ -169,6 +170,7 @@ impl Session<'_> {
             }
         }
         if !claimed.is_empty() {
+            crash::Point::TableAdopted.pass();
             self.begin_at(point, claimed).await?;
         }
         Ok(others)
@@ -182,6 +184,7 @@ impl Session<'_> {
             // On record first: after a crash, the table would pass for one that was filled by other means.
             let fault = Reason::Skipped.fault("The target lacked the table, so it began empty at the restart point.");
             self.tell(name, Happening::Passed(fault))?;
+            crash::Point::EmptinessNoted.pass();
             claimed = self.target.adopt(layout, true).await;
         }
         match claimed {
@@ -205,6 +208,7 @@ impl Session<'_> {
             events.push(Event::Table(name.clone(), Happening::Loaded { load, report: None }));
         }
         self.commit(Commit::Durably).await?;
+        crash::Point::BeginningCommitted.pass();
         self.need_from(point);
         self.handle(events)?;
         self.regroup()

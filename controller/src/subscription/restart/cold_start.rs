@@ -4,6 +4,7 @@
 //! the checkpoint says whether the commit happened.
 
 use anyhow::Result;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::Reason;
 use spillway_proto::token::Position;
 use spillway_proto::v1::TableName;
@@ -43,6 +44,7 @@ impl Session<'_> {
     /// Returns what the life cycle may only learn once the commit is made.
     async fn cold_start(&mut self, point: Position, forward_only: bool) -> Result<Vec<Event>> {
         let subscription = self.subscription;
+        Point::RestartStored.pass();
         let cause = "its quarantine entries cannot follow the target back in time";
         let doubted = self.doubts.keys().map(|name| Event::Table(name.clone(), Happening::Rewritten(cause.into())));
         subscription.handle(&self.rules, doubted.collect::<Vec<_>>())?;
@@ -94,6 +96,7 @@ impl Session<'_> {
             self.cursors.amend(&name, |now| *now = table);
         }
         self.commit(Commit::Durably).await?;
+        Point::RestartCommitted.pass();
         Ok(rewound)
     }
 
