@@ -15,7 +15,7 @@ pub const CROSSED: &str = "select count(*) = 1 from finish_line";
 
 /// A copy is committed once its table has left the states `i` and `d`.
 const NATIVE_COPIED: &str = "select bool_and(srsubstate not in ('i', 'd')) from pg_subscription_rel";
-const NATIVE_READY: &str = "select bool_and(srsubstate = 'r') from pg_subscription_rel";
+pub const NATIVE_READY: &str = "select bool_and(srsubstate = 'r') from pg_subscription_rel";
 
 /// Seconds: on the clock, and of CPU in each party.
 #[derive(Clone, Copy)]

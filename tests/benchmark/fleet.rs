@@ -10,9 +10,9 @@ use crate::usage::{cpu_seconds, last_core, peak_megabytes};
 use crate::workload::scaled;
 
 const SAMPLES: usize = 60;
-const CONNECTIONS: &str = "max_connections=1200";
+pub const CONNECTIONS: &str = "max_connections=1200";
 /// Each flush of the WAL wakes every sender of the one server, so it flushes only twice a second.
-const SOURCE: [&str; 5] = [
+pub const SOURCE: [&str; 5] = [
     CONNECTIONS,
     "max_replication_slots=500",
     "max_wal_senders=500",

@@ -1,11 +1,16 @@
 //! Spillway against a native subscription with `binary = true`, on the same backlog. Run `scripts/benchmark`.
 
+mod chart;
 mod cluster;
 #[expect(dead_code, reason = "the tests look at more of what it gets")]
 #[path = "../e2e/collector.rs"]
 mod collector;
+mod console;
 mod contest;
+mod faults;
 mod fleet;
+mod growth;
+mod latency;
 mod memory;
 mod oracle;
 mod orders;
@@ -19,16 +24,21 @@ mod usage;
 mod workload;
 
 use clap::Parser;
-use spillway_tests::{Server, binary};
+use spillway_tests::{Server, binary, workspace};
 
 use crate::workload::Workload;
 
-const WORKLOADS: [&str; 15] = [
+const WORKLOADS: [&str; 20] = [
     "oltp",
     "bulk",
     "update",
     "snapshot",
     "snapshot-existing",
+    "debezium",
+    "faults",
+    "latency",
+    "growth",
+    "console",
     "refresh",
     "transform",
     "memory",
@@ -41,10 +51,12 @@ const WORKLOADS: [&str; 15] = [
     "cluster",
 ];
 
-const SETTINGS: [&str; 4] = [
+const SETTINGS: [&str; 5] = [
     "fsync=on",
     "autovacuum=off",
     "shared_buffers=512MB",
+    // For a transaction that touches 5,000 tables.
+    "max_locks_per_transaction=256",
     // The pause between two starts of a native worker, 5 seconds by default, is no part of native's speed.
     "wal_retrieve_retry_interval=10ms",
 ];
@@ -59,6 +71,9 @@ struct Options {
     /// Multiplies every workload's size
     #[arg(long, default_value_t = 1.0, value_parser = positive)]
     scale: f64,
+    /// Also draws the ratios to native replication in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<std::path::PathBuf>,
     /// Default: all of them
     #[arg(value_parser = WORKLOADS)]
     workloads: Vec<String>,
@@ -100,6 +115,24 @@ fn main() {
     if !results.is_empty() {
         println!("\nMedians of {}, in seconds.\n\n{}", options.runs, report::speed(&results));
     }
+    if let Some(file) = &options.chart {
+        std::fs::write(workspace().join(file), report::chart(&results)).expect("the chart cannot be written");
+    }
+    if wanted("debezium") {
+        println!("\n{}", targets::postgres(&source, &target, options.scale, options.runs));
+    }
+    if wanted("faults") {
+        println!("\n{}", faults::measure(&source, &target, options.scale, options.runs));
+    }
+    if wanted("latency") {
+        println!("\n{}", latency::measure(&source, &target, options.scale, options.runs));
+    }
+    if wanted("growth") {
+        println!("\n{}", growth::measure(&source, &target, options.scale));
+    }
+    if wanted("console") {
+        println!("\n{}", console::measure(options.scale));
+    }
     if wanted("refresh") {
         println!("\n{}", report::refresh(&refresh::measure(&source, &target, options.scale, options.runs)));
     }
@@ -107,7 +140,7 @@ fn main() {
         println!("\n{}", report::transform(&transform::measure(&source, &target, options.scale, options.runs)));
     }
     if wanted("memory") {
-        println!("\n{}", report::memory(&memory::measure(&source, &target, options.scale)));
+        println!("\n{}", memory::measure(&source, &target, options.scale));
     }
     if wanted("seek") {
         println!("\n{}", report::seek(&seek::measure(options.scale)));

@@ -1,7 +1,6 @@
 //! The results as Markdown tables.
 
 use crate::contest::{Cost, Run};
-use crate::memory::Peaks;
 use crate::oracle::{Figures, Mined, Pass};
 use crate::refresh::{DIFFERING, Refreshes, Timing};
 use crate::seek::Seeks;
@@ -47,7 +46,21 @@ pub fn speed(results: &[(Workload, Vec<Run>)]) -> String {
         ];
         lines.push(format!("| {} |", cells.join(" | ")));
     }
+    for (_, runs) in results.iter().filter(|(workload, _)| workload.name == "bulk") {
+        let share = median(runs.iter().map(|run| run.spillway).map(|it| it.spillway / (it.source + it.target)));
+        lines.push(format!(
+            "\nOn bulk, Spillway's own CPU is {share:.2} of the databases'. Goal 0.25, {}.",
+            verdict(share <= 0.25)
+        ));
+    }
     lines.join("\n")
+}
+
+pub fn chart(results: &[(Workload, Vec<Run>)]) -> String {
+    let ratio = |runs| medians(runs, |run| run.native).wall / medians(runs, |run| run.spillway).wall;
+    crate::chart::svg(&Vec::from_iter(
+        results.iter().map(|(workload, runs)| (workload.name, ratio(runs), workload.goal)),
+    ))
 }
 
 pub fn transform(comparisons: &[Comparison]) -> String {
@@ -75,18 +88,6 @@ pub fn seek(Seeks { bytes, start, read, by_time, by_token }: &Seeks) -> String {
         *bytes as f64 / 1e9,
         row("by time", by_time),
         row("by token", by_token)
-    )
-}
-
-pub fn memory(peaks: &Peaks) -> String {
-    let row = |process: &str, peak: f64, limit: f64| {
-        format!("| {process} | {peak:.0} MB | under {limit} MB, {} |", verdict(peak < limit))
-    };
-    format!(
-        "One transaction of {} rows.\n\n| Process | Peak resident | Goal |\n|---|---:|---|\n{}\n{}",
-        peaks.rows,
-        row("agent", peaks.agent, 64.0),
-        row("controller", peaks.controller, 256.0)
     )
 }
 

@@ -1,4 +1,4 @@
-//! Kafka against Debezium's engine, and Iceberg against Spillway's own PostgreSQL target, on the same backlog.
+//! PostgreSQL and Kafka against Debezium's engine, and Iceberg against Spillway's own PostgreSQL target, on the same backlog.
 
 use std::time::Instant;
 
@@ -47,6 +47,29 @@ pub fn kafka(server: &Server, scale: f64, runs: u32) -> String {
     )
 }
 
+pub fn postgres(source: &Server, target: &Server, scale: f64, runs: u32) -> String {
+    let run = |source: &Database, workload: &Workload, peer_first| {
+        let target = Database::create(target, "");
+        let mut spillway = level(source, &target.url());
+        target.admin("vacuum analyze");
+        let changes = write_backlog(source, workload);
+        let run =
+            in_turn(peer_first, || drain_with_debezium(source, changes), || drain(source, &mut spillway, changes));
+        source.assert_equals(&target);
+        run
+    };
+    let [oltp, ..] = Workload::all(scale);
+    let [peer, ours] = medians(source, &oltp, runs, &run);
+    let speed = ours.rate / peer.rate;
+    format!(
+        "Debezium's engine, which only counts its records, and then Spillway into PostgreSQL.\n\n\
+         | Workload | Changes a second | CPU seconds | Peak resident MB | Speed, goal 5× |\n|---|---:|---:|---:|---|\n\
+         | oltp | {} | {speed:.1}×, {} |",
+        sides(peer, ours),
+        verdict(speed >= 5.0)
+    )
+}
+
 pub fn iceberg(source: &Server, target: &Server, scale: f64, runs: u32) -> String {
     let row = |(name, [peer, ours]): (&str, Run)| {
         let speed = ours.rate / peer.rate;
@@ -73,24 +96,28 @@ fn each(
     runs: u32,
     run: impl Fn(&Database, &Workload, bool) -> Run,
 ) -> Vec<(&'static str, Run)> {
-    let measure = |workload: Workload| {
-        let once = |number: u32| {
-            let source = Database::create(server, "");
-            source.sql(FINISH_LINE);
-            (workload.prepare)(&source);
-            source.admin("vacuum analyze");
-            let [peer, ours] = run(&source, &workload, number % 2 == 1);
-            eprintln!("{} {number}: {:.0} and {:.0} changes a second", workload.name, peer.rate, ours.rate);
-            [peer, ours]
-        };
-        let runs: Vec<_> = (1..=runs).map(once).collect();
-        let medians = [0, 1].map(|side| {
-            let of = |part: fn(Drain) -> f64| median(runs.iter().map(|run| part(run[side])));
-            Drain { rate: of(|it| it.rate), cpu: of(|it| it.cpu), megabytes: of(|it| it.megabytes) }
-        });
-        (workload.name, medians)
+    Workload::all(scale)
+        .into_iter()
+        .filter(|workload| workload.backlog.is_some())
+        .map(|workload| (workload.name, medians(server, &workload, runs, &run)))
+        .collect()
+}
+
+fn medians(server: &Server, workload: &Workload, runs: u32, run: &impl Fn(&Database, &Workload, bool) -> Run) -> Run {
+    let once = |number: u32| {
+        let source = Database::create(server, "");
+        source.sql(FINISH_LINE);
+        (workload.prepare)(&source);
+        source.admin("vacuum analyze");
+        let [peer, ours] = run(&source, workload, number % 2 == 1);
+        eprintln!("{} {number}: {:.0} and {:.0} changes a second", workload.name, peer.rate, ours.rate);
+        [peer, ours]
     };
-    Workload::all(scale).into_iter().filter(|workload| workload.backlog.is_some()).map(measure).collect()
+    let runs: Vec<_> = (1..=runs).map(once).collect();
+    [0, 1].map(|side| {
+        let of = |part: fn(Drain) -> f64| median(runs.iter().map(|run| part(run[side])));
+        Drain { rate: of(|it| it.rate), cpu: of(|it| it.cpu), megabytes: of(|it| it.megabytes) }
+    })
 }
 
 /// Writes it behind a slot that is named as Debezium's, and returns how many changes that slot has.

@@ -69,11 +69,11 @@ impl Workload {
         let updates = transactions(scaled(30_000, scale), &ten_updates);
         let workload = |name, goal, prepare, backlog| Workload { name, goal, prepare, backlog, creates_tables: false };
         [
-            workload("oltp", 1.5, Box::new(pgbench_tables) as Step, Some(Box::new(pgbench_transactions) as Step)),
-            workload("bulk", 1.0, sql(EVENTS.into()), Some(bulk)),
-            workload("update", 1.1, filled(), Some(updates)),
-            Workload { creates_tables: true, ..workload("snapshot", 1.3, filled(), None) },
-            workload("snapshot-existing", 1.3, filled(), None),
+            workload("oltp", 2.5, Box::new(pgbench_tables) as Step, Some(Box::new(pgbench_transactions) as Step)),
+            workload("bulk", 1.5, sql(EVENTS.into()), Some(bulk)),
+            workload("update", 1.8, filled(), Some(updates)),
+            Workload { creates_tables: true, ..workload("snapshot", 2.0, filled(), None) },
+            workload("snapshot-existing", 2.0, filled(), None),
         ]
     }
 }
