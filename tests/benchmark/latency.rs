@@ -42,6 +42,9 @@ pub fn measure(source: &Server, target: &Server, scale: f64, runs: u32) -> Strin
 
 /// The median and the 99th percentile. Both servers read the one clock of this machine.
 fn delays(pair: &Pair, count: u64) -> [f64; 2] {
+    // What earlier work has left to be written would hold up the first flushes.
+    [&pair.source, &pair.target].iter().for_each(|side| drop(side.admin("checkpoint")));
+    nix::unistd::sync();
     let read = move |target: Database| {
         target.sql(&format!(
             "create temporary table seen (id int, delay interval);
@@ -49,6 +52,7 @@ fn delays(pair: &Pair, count: u64) -> [f64; 2] {
              do $$ declare last int := 0; begin while last < {count} loop
                  with new as (insert into seen select id, clock_timestamp() - at from beats where id > last returning id)
                  select coalesce(max(id), last) into last from new;
+                 commit;
                  perform pg_sleep(0.0005);
              end loop; end $$;
              select unnest(percentile_cont('{{0.5, 0.99}}'::float8[]) within group (order by extract(epoch from delay) * 1000)) from seen"

@@ -201,3 +201,25 @@ fn the_list_can_be_narrowed_to_a_table_and_widened_to_closed_entries() {
     spillway.ok(&["quarantine", "list", "main"]).mentions(&["public.a", "public.b", "invalid_number"]);
     spillway.call(&["quarantine", "show", "main", "999999"]).exits(2);
 }
+
+#[test]
+fn a_large_batch_loses_only_the_rows_that_its_checks_refuse() {
+    let table = "create table \"O'dd\" (id int primary key, \"a\"\"b\" numeric(6,2), body text";
+    let pair = Pair::new(&format!("{table}); alter table \"O'dd\" alter body set storage external; insert into \"O'dd\" values (0, 1, repeat('x', 9000))"))
+        .with_target(&format!(
+            "{table}, own int default 1, check (\"a\"\"b\" >= 0), check (id <> 70 or own = 2), check (length(body) <> 3))"
+        ));
+    let spillway = Spillway::run(&pair);
+    spillway.wait();
+    // The target has row 90 already, 30 is bad only for a while, and only a write shows that 70 is.
+    pair.target.sql("insert into \"O'dd\" values (90, 9, 'theirs')");
+    spillway.as_backlog(
+        &pair,
+        "insert into \"O'dd\" select n, case when n in (1, 30, 31, 200) then -1 else n end, null from generate_series(1, 200) n;
+         update \"O'dd\" set \"a\"\"b\" = 5 where id in (0, 30); update \"O'dd\" set body = 'bad' where id = 150",
+    );
+
+    assert_eq!(spillway.quarantined(), [1, 31, 70, 150, 200].map(|id| format!("{id} check_violation")));
+    pair.source.sql("delete from \"O'dd\" where id in (1, 31, 70, 150, 200)");
+    spillway.assert_mirrors(&pair);
+}

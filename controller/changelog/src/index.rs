@@ -47,6 +47,8 @@ pub struct Index {
 }
 
 pub struct Segment {
+    /// Whether the system may still hold it in memory for our sake.
+    pub cached: bool,
     pub start: Position,
     /// Up to the end of its last durable run.
     pub length: u64,
@@ -91,7 +93,19 @@ impl Segment {
         let time = header.map_or(now, |header| header.since);
         let first = (!start.commit.as_bytes().is_empty()).then_some(Place { position: start, time });
         let (first_written, commits, unsure, marks) = Default::default();
-        Self { start, length, first_written, last_written: now, gap, first, commits, unsure, previous, marks }
+        Self {
+            cached: true,
+            start,
+            length,
+            first_written,
+            last_written: now,
+            gap,
+            first,
+            commits,
+            unsure,
+            previous,
+            marks,
+        }
     }
 
     pub fn add_run(&mut self, Run { end, offset, times }: Run, segment_bytes: u64) {

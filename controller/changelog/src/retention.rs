@@ -61,9 +61,27 @@ impl ChangeLog {
             self.roll()?;
             self.remove_while(|index| retention.expired(index))?;
         }
+        self.uncache(retention.needed);
         let index = self.index();
         let holds_blocks = index.segments.len() > 1 || index.segments.iter().any(|active| active.end().is_some());
         Ok(holds_blocks && index.bytes() >= retention.max_bytes && retention.max_bytes < retention.drop_bytes)
+    }
+
+    /// Lets the system forget the segments that every table has passed, so that a day's changes do not push the
+    /// databases' own pages out of memory.
+    fn uncache(&self, needed: Option<Position>) {
+        let mut index = self.index();
+        let passed =
+            index.segments.iter().skip(1).take_while(|next| needed.is_none_or(|needed| next.start <= needed)).count();
+        let fresh = index
+            .segments
+            .iter_mut()
+            .take(passed)
+            .rev()
+            .map_while(|it| std::mem::take(&mut it.cached).then_some(it.start));
+        let fresh: Vec<_> = fresh.collect();
+        drop(index);
+        fresh.into_iter().for_each(|start| segment::uncache(&segment::path(&self.folder, start)));
     }
 
     /// Whether the disk holds only a cache of it.

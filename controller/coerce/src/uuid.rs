@@ -14,6 +14,12 @@ pub(crate) fn write(input: &str, out: &mut Vec<u8>) -> Fitted {
 }
 
 fn read(input: &str) -> Option<[u8; 16]> {
+    // The usual spelling, without a branch for each digit.
+    if input.len() == 36
+        && let Ok(usual) = ::uuid::Uuid::try_parse(input)
+    {
+        return Some(usual.into_bytes());
+    }
     let mut rest = input.strip_prefix('{').map_or(Some(input), |inner| inner.strip_suffix('}'))?.as_bytes();
     let mut uuid = [0; 16];
     for (position, group) in uuid.chunks_exact_mut(2).enumerate() {

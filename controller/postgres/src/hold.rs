@@ -159,6 +159,10 @@ impl Target for PgTarget {
         Ok(Box::new(PgWriter::connect(self.hold.clone(), patience).await?))
     }
 
+    fn shows_lazy_commits(&self) -> bool {
+        true
+    }
+
     fn commits_span_tables(&self) -> bool {
         true
     }

@@ -7,6 +7,7 @@
 
 mod catalog;
 mod checkpoint;
+mod checks;
 mod claim;
 mod compare;
 mod create;

@@ -58,6 +58,10 @@ impl Load for PgLoad {
         self.table.clone()
     }
 
+    fn is_unindexed(&self) -> bool {
+        self.awaits_key && self.stage.is_none()
+    }
+
     fn is_differential(&self) -> bool {
         self.differential
     }

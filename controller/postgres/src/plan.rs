@@ -22,6 +22,8 @@ const FEWEST_ROWS_TO_COPY: usize = 64;
 pub enum Manner {
     /// Takes the target to be as the source was, and refuses where it is not.
     Fast,
+    /// The same with no COPY, so that the transaction can go on after a refusal.
+    Hopeful,
     /// Makes the target right whatever it holds.
     Careful,
 }
@@ -122,7 +124,8 @@ pub fn probes(table: &PgTable, row: Row<'_>) -> Vec<(usize, Step)> {
 pub fn steps(table: &PgTable, writes: &[Write<'_>], manner: Manner) -> Result<Vec<Step>> {
     // Without a unique index, nothing would refuse an insert whose key is taken.
     let guarded = table.key.is_empty() || table.index.is_some_and(|index| index.unique);
-    let mut plan = Plan { table, careful: manner == Manner::Careful || !guarded, steps: Vec::new() };
+    let careful = manner == Manner::Careful || !guarded;
+    let mut plan = Plan { table, careful, copies: !careful && manner == Manner::Fast, steps: Vec::new() };
 
     let rest = fold::after_truncate(writes);
     if rest.is_some() {
@@ -158,6 +161,7 @@ struct Alike<'a> {
 struct Plan<'a> {
     table: &'a PgTable,
     careful: bool,
+    copies: bool,
     steps: Vec<Step>,
 }
 
@@ -169,9 +173,9 @@ impl Plan<'_> {
         Ok(())
     }
 
-    /// A careful write never copies: a COPY that fails to start costs the connection, and so the transaction.
+    /// Only a fast write copies: a COPY that fails to start costs the connection, and so the transaction.
     fn append(&mut self, rows: &[Row<'_>]) -> Result<()> {
-        if self.careful || rows.is_empty() {
+        if !self.copies || rows.is_empty() {
             return self.add(Shape::Insert { stage: None }, rows, Expect::Anything);
         }
         self.steps.push(Step::append(self.table, None, rows)?);

@@ -21,13 +21,16 @@ use crate::plan::{self, Expect, Manner, Step};
 use crate::sql::Shape;
 use crate::table::{Form, PgTable};
 use crate::trial::Trials;
-use crate::{catalog, merge};
+use crate::{catalog, checks, merge};
 
 /// Past 64 savepoints that wrote and were kept, a transaction slows every snapshot on the server.
 pub const MOST_KEPT_SAVEPOINTS: u32 = 48;
 
 /// With fewer writes than this, a table's statements wait to be sent together with the next table's.
 const WRITES_WORTH_SENDING: usize = 256;
+
+/// With fewer writes than this, round trips cost more than a careful write's extra statements, or than halving.
+const FEWEST_WRITES_FOR_SHORTCUTS: usize = 32;
 
 pub const SAVE: &str = "SAVEPOINT careful;";
 pub const KEEP: &str = "RELEASE careful;";
@@ -129,6 +132,38 @@ impl PgWriter {
             }
         }
         failure.error
+    }
+
+    /// After a refusal the transaction goes on.
+    async fn write_or_undo(&mut self, table: &PgTable, writes: &[Write<'_>], manner: Manner) -> Result<u64> {
+        let steps = plan::steps(table, writes, manner)?;
+        let (first, kept_savepoints) = self.enter()?;
+        self.note_deferred(table);
+        match self.run(format!("{first} {SAVE}"), table, steps).await {
+            Ok(drift) if kept_savepoints < MOST_KEPT_SAVEPOINTS => {
+                self.succeed(kept_savepoints + 1, KEEP);
+                Ok(drift)
+            }
+            Ok(_) => {
+                let steps = plan::steps(table, writes, manner)?;
+                let drift = self.run(UNDO.into(), table, steps).await.map_err(|failure| {
+                    let Error::Refused(_) = failure.error else { return failure.error };
+                    Error::Outage(Problem::new(format!("another session changed {} during a write", table.source)))
+                })?;
+                self.succeed(kept_savepoints, "");
+                Ok(drift)
+            }
+            Err(failure) => {
+                let error = match writes {
+                    [write] => self.explain(failure, table, &rows_of(write), "ROLLBACK TO careful").await,
+                    _ => failure.of_many(),
+                };
+                if !matches!(error, Error::Outage(_)) {
+                    self.succeed(kept_savepoints, UNDO);
+                }
+                Err(error)
+            }
+        }
     }
 
     async fn end_with(&mut self, commit: &'static str, checkpoint: &Checkpoint) -> Result<()> {
@@ -252,34 +287,27 @@ impl Writer for PgWriter {
 
     async fn write_with_care(&mut self, Part { table, writes, .. }: Part<'_>) -> Result<u64> {
         let table = PgTable::of(table)?;
-        let steps = plan::steps(table, writes, Manner::Careful)?;
-        let (first, kept_savepoints) = self.enter()?;
-        self.note_deferred(table);
-        match self.run(format!("{first} {SAVE}"), table, steps).await {
-            Ok(drift) if kept_savepoints < MOST_KEPT_SAVEPOINTS => {
-                self.succeed(kept_savepoints + 1, KEEP);
-                Ok(drift)
-            }
-            Ok(_) => {
-                let steps = plan::steps(table, writes, Manner::Careful)?;
-                let drift = self.run(UNDO.into(), table, steps).await.map_err(|failure| {
-                    let Error::Refused(_) = failure.error else { return failure.error };
-                    Error::Outage(Problem::new(format!("another session changed {} during a write", table.source)))
-                })?;
-                self.succeed(kept_savepoints, "");
-                Ok(drift)
-            }
-            Err(failure) => {
-                let error = match writes {
-                    [write] => self.explain(failure, table, &rows_of(write), "ROLLBACK TO careful").await,
-                    _ => failure.of_many(),
-                };
-                if !matches!(error, Error::Outage(_)) {
-                    self.succeed(kept_savepoints, UNDO);
-                }
-                Err(error)
+        if writes.len() >= FEWEST_WRITES_FOR_SHORTCUTS {
+            match self.write_or_undo(table, writes, Manner::Hopeful).await {
+                // No care gets a row past a CHECK.
+                Err(Error::Refused(fault)) if !fault.is(Reason::CheckViolation) => {}
+                Err(Error::Table(_)) => {}
+                settled => return settled,
             }
         }
+        self.write_or_undo(table, writes, Manner::Careful).await
+    }
+
+    async fn suspects(&mut self, Part { table, writes, .. }: Part<'_>) -> Result<Vec<usize>> {
+        if writes.len() < FEWEST_WRITES_FOR_SHORTCUTS {
+            return Ok(Vec::new());
+        }
+        let (table, (first, kept_savepoints)) = (PgTable::of(table)?, self.enter()?);
+        self.run(format!("{first} {SAVE}"), table, Vec::new()).await.map_err(Failure::of_many)?;
+        // Whatever is in the way of asking, the write meets it too and reports it.
+        let suspects = checks::failing(self.connection.client(), table, writes).await.unwrap_or_default();
+        self.succeed(kept_savepoints, UNDO);
+        Ok(suspects)
     }
 
     async fn read(&mut self, table: &dyn Table, key: Row<'_>) -> Result<Option<Vec<u8>>> {

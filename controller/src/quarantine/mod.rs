@@ -10,11 +10,10 @@ mod mirror;
 mod recover;
 mod staging;
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use prost::Message;
 use rusqlite::{Connection, Params, params};
 use spillway_proto::row::Row;
@@ -89,6 +88,17 @@ impl Quarantine {
         self.marks.contains_key(table)
     }
 
+    /// False if no entry has or holds the key of the row. `scratch` spares it an allocation.
+    pub fn may_concern(&self, schema: &TableSchema, row: Row<'_>, scratch: &mut Vec<u8>) -> bool {
+        scratch.clear();
+        row.write_columns(&schema.key, scratch);
+        self.is_marked(schema, hash(if schema.key.is_empty() { row.0 } else { scratch }))
+    }
+
+    fn is_marked(&self, schema: &TableSchema, hash: i64) -> bool {
+        self.marks.get(schema.name()).is_some_and(|marks| marks.contains(&hash))
+    }
+
     pub fn open_entries(&self, table: &TableName) -> Result<u64> {
         let mut statement = self.connection.prepare_cached("SELECT total(open) FROM tables WHERE name = ?")?;
         Ok(statement.query_row([table_key(table)], |row| row.get::<_, f64>(0))? as u64)
@@ -122,7 +132,7 @@ impl Quarantine {
         keyed_by: impl Fn(&Entry) -> Option<&Vec<u8>>,
     ) -> Result<Option<Entry>> {
         let hash = hash(key);
-        if !self.marks.get(schema.name()).is_some_and(|marks| marks.contains(&hash)) {
+        if !self.is_marked(schema, hash) {
             return Ok(None);
         }
         let mut statement = self.connection.prepare_cached(sql)?;

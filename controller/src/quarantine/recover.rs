@@ -1,6 +1,5 @@
 //! Bringing the quarantine back to the target's checkpoint.
 
-use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -50,7 +49,7 @@ impl Quarantine {
             .prepare("SELECT name, doubt FROM tables")?
             .query_map([], |row| row.try_into())?
             .collect::<Result<_, _>>()?;
-        let (marks, trial, trace_id) = (HashMap::new(), (false, false), String::new());
+        let (marks, trial, trace_id) = (Default::default(), (false, false), String::new());
         let mut quarantine = Self { connection, batch: checkpoint.batch + 1, marks, trial, trace_id };
         let mut doubts = Vec::new();
         for (key, doubt) in tables {

@@ -140,7 +140,8 @@ impl Session<'_> {
         self.careful = attempt.surprised;
         self.subscription.relieve(&Trouble::Stream);
         let more = self.rounds.end().unwrap_or_else(|| self.subscription.source.head()) > reached;
-        self.commit(if more { Commit::MoreFollows } else { Commit::Durably }).await
+        let is_flushed_later = more || self.target.shows_lazy_commits();
+        self.commit(if is_flushed_later { Commit::Lazily } else { Commit::Durably }).await
     }
 
     /// Acts on what keeps the lane from going past `start`. Returns whether anything happened.

@@ -15,8 +15,8 @@ use crate::lock;
 
 pub(super) enum Commit<'w> {
     Durably,
-    /// Another batch is waiting, so the target may leave the flush to that one.
-    MoreFollows,
+    /// The target may leave the flush to a later batch, or to the next tick.
+    Lazily,
     /// Durably, in a load's transaction.
     Through(&'w mut dyn Writer),
 }
@@ -40,7 +40,7 @@ impl Session<'_> {
         // Neither what is recorded elsewhere nor a table's joining the others may rest on a commit that a crash can lose.
         // Where commits are dear, the joining waits instead.
         let may_wait = self.unsettled.is_empty() || self.target.pace().is_some();
-        self.unflushed = matches!(how, Commit::MoreFollows) && !changed && notes.is_empty() && may_wait;
+        self.unflushed = matches!(how, Commit::Lazily) && !changed && notes.is_empty() && may_wait;
         let writer = if let Commit::Through(writer) = how { writer } else { &mut *self.writer };
         if self.unflushed {
             writer.commit_lazily(&checkpoint).await?;

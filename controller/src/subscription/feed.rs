@@ -15,8 +15,8 @@ use spillway_proto::v1::{Fault, TableName, Undecoded};
 
 use super::cursors::{Cursors, Lane};
 
-/// A batch ends with the first block past this many bytes of records that ends a transaction. A transaction that
-/// goes on is written piece by piece.
+/// A batch ends with the first block past this many bytes of records that ends a transaction. One that goes
+/// on is written piece by piece, until the first such block.
 const PIECE_BYTES: usize = 4 << 20;
 
 /// One change to be applied.
@@ -148,14 +148,19 @@ impl Feed {
             Some(reader) => reader,
             None => self.reader.insert(log.reader(self.boundary)?),
         };
-        let mut bytes = 0;
+        let (mut bytes, is_continued) = (0, self.transaction > self.start);
         while let Some(entry) = reader.next_entry()? {
             let block = match entry {
                 Entry::Block(block) => block,
                 Entry::Gap(fault) => return Ok(Some(fault)),
             };
             bytes += block.records.len() + size_of::<LogBlock>();
-            let limit = if block.end.is_some() { PIECE_BYTES } else { 2 * PIECE_BYTES };
+            let limit = match (block.end, is_continued) {
+                (Some(_), true) => 0,
+                (Some(_), false) => PIECE_BYTES,
+                // An agent ends a run a little past the size of a piece.
+                (None, _) => PIECE_BYTES + PIECE_BYTES / 4,
+            };
             let past = block.end.zip(self.until).is_some_and(|((end, _), until)| end >= until);
             blocks.push(block);
             if bytes >= limit || past {

@@ -31,7 +31,7 @@ use crate::lock;
 use crate::policy::Rules;
 
 /// The most that one snapshot keeps for pours. The longer a pour, the less the target spends on each row.
-pub const UNCONFIRMED_BYTES: usize = 48 << 20;
+pub const UNCONFIRMED_BYTES: usize = 24 << 20;
 
 /// A pour is an open transaction, so it does not outwait a source that has paused.
 const PAUSE: Duration = Duration::from_secs(1);

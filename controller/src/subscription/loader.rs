@@ -243,7 +243,8 @@ impl Shared {
             job.enter(Step::Copying);
             let fill = Fill::new(&self, &job, position, chunks);
             // Writers of one table get in each other's way in its indexes, which pays only with cores to spare.
-            let writers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 3));
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let writers = if job.load.is_unindexed() { cores } else { cores / 2 }.clamp(1, 3);
             try_join_all((0..writers).map(|_| fill.run())).await?;
             drop(fill);
             match rows.await {

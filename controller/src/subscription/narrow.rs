@@ -1,5 +1,6 @@
 //! Finding the rows that a target refuses. A row is at fault only if it fails alone, in source order.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -35,6 +36,13 @@ impl Parts {
         self.0.extend([middle..part.end, part.start..middle]);
         None
     }
+
+    /// Puts the part next in line, cut so that each of `places` stands alone.
+    fn isolate(&mut self, part: Range<usize>, places: BTreeSet<usize>) {
+        let mut cuts = vec![part.start];
+        cuts.extend(places.into_iter().flat_map(|place| [place, place + 1]).chain([part.end]));
+        self.0.extend(cuts.windows(2).rev().map(|ends| ends[0]..ends[1]).filter(|part| !part.is_empty()));
+    }
 }
 
 /// Writes a table's changes and diverts those that the target refuses. Also says whether any write failed.
@@ -46,6 +54,7 @@ pub async fn write_with_care(
     quarantine: &mut Quarantine,
 ) -> Result<(Outcome, bool)> {
     let (mut parts, mut outcome, mut failed) = (Parts::of(batch.items.len()), Outcome::default(), false);
+    let mut has_asked = false;
     while let Some(part) = parts.pop() {
         let arena = Bump::new();
         // Each part is planned only once those before it are settled, as they may have opened entries for its keys.
@@ -64,6 +73,14 @@ pub async fn write_with_care(
                 parts.0.push(part);
             }
             continue;
+        }
+        if !std::mem::replace(&mut has_asked, true) {
+            let suspects = writer.suspects(plan.part(pipeline)).await?;
+            if !suspects.is_empty() {
+                quarantine.end_trial(false)?;
+                parts.isolate(part, suspects.into_iter().map(|write| plan.places[write]).collect());
+                continue;
+            }
         }
         let written = if plan.writes.is_empty() { Ok(0) } else { writer.write_with_care(plan.part(pipeline)).await };
         quarantine.end_trial(written.is_ok())?;

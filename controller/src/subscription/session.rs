@@ -38,6 +38,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 /// Tables whose loads end this close together catch up together, and read the log once.
 const LOADS_TOGETHER: Duration = Duration::from_millis(200);
 
+const MANY_TABLES: usize = 200;
+
 pub(super) struct Session<'s> {
     pub subscription: &'s Subscription,
     pub spec: Spec,
@@ -81,6 +83,7 @@ pub(super) struct Session<'s> {
     pub unflushed: bool,
     pub rounds: Rounds,
     pub last_load: Instant,
+    regrouped: Instant,
     pub housekept: Instant,
 }
 
@@ -127,6 +130,7 @@ impl<'s> Session<'s> {
             durable_need: None,
             unflushed: false,
             last_load: Instant::now(),
+            regrouped: Instant::now(),
             housekept: Instant::now(),
         };
         let mut standing = lock(&subscription.standing);
@@ -245,6 +249,11 @@ impl<'s> Session<'s> {
         for name in std::mem::take(&mut self.displaced) {
             self.reload(&name, "another table has taken its name")?;
         }
+        // It looks at every table, which would make a load of many take the square of their number.
+        if self.unsettled.len() > MANY_TABLES && !self.loaders.is_empty() && self.regrouped.elapsed() < LOADS_TOGETHER {
+            return Ok(());
+        }
+        self.regrouped = Instant::now();
         self.cursors.regroup();
         let levelled = if self.unflushed { Vec::new() } else { self.cursors.arrivals() };
         self.handle(levelled.into_iter().map(|table| Event::Table(table, Happening::Levelled)))

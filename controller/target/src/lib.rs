@@ -196,6 +196,11 @@ pub trait Target: Send + Sync {
     /// Whether readers see a commit's tables change together.
     fn commits_span_tables(&self) -> bool;
 
+    /// Whether readers see a lazy commit at once, and so sooner than one that waits for the disk.
+    fn shows_lazy_commits(&self) -> bool {
+        false
+    }
+
     /// With one, readers may not see a lazy commit either.
     fn pace(&self) -> Option<Pace> {
         None
@@ -237,6 +242,11 @@ pub trait Load: std::any::Any + Send + Sync {
     /// unfinished first load left, and does not where the table is empty or a column changes its type.
     fn is_differential(&self) -> bool;
 
+    /// Whether its rows go into a table that gets its index after them, so that writers do not meet there.
+    fn is_unindexed(&self) -> bool {
+        false
+    }
+
     /// Tells it where its snapshot was taken, before any row is added.
     fn taken_at(&self, _position: Position) {}
 }
@@ -250,6 +260,12 @@ pub trait Writer: Send {
 
     /// Writes all or nothing, and returns the drift. After [`Error::Refused`] the transaction goes on.
     async fn write_with_care(&mut self, part: Part<'_>) -> Result<u64>;
+
+    /// The places of writes that the target is likely to refuse, in rising order. It writes nothing, and may be wrong
+    /// either way: each is then tried alone.
+    async fn suspects(&mut self, _part: Part<'_>) -> Result<Vec<usize>> {
+        Ok(Vec::new())
+    }
 
     /// The row that the open transaction sees under a key, every value in its text form.
     async fn read(&mut self, table: &dyn Table, key: Row<'_>) -> Result<Option<Vec<u8>>>;

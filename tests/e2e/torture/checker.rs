@@ -88,7 +88,7 @@ impl Checker {
             return Ok(());
         }
         for (name, table) in self.tables.iter().filter(|(name, _)| *name != "public.shifting") {
-            ensure(table["last_refresh"] == before[name]["last_refresh"], || {
+            ensure(table["last_refresh"]["finished_at"] == before[name]["last_refresh"]["finished_at"], || {
                 format!("{name} was refreshed with no cause")
             })?;
             ensure(table["ledger"]["drift"] == before[name]["ledger"]["drift"], || {

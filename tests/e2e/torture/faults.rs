@@ -29,7 +29,7 @@ pub const HARMLESS: &[Fault] = &[
     ("cut a connection to the target", |rig, random| cut(rig, 2, random)),
     ("fill the disk", fill_disk),
     ("leave half a write at the log's tail", half_write),
-    ("retry the quarantine", |rig, _| operate(rig, &["quarantine", "retry", "main"])),
+    ("retry the quarantine", retry),
     ("stop and start", |rig, _| ["stop", "start"].iter().all(|verb| operate(rig, &["subscription", verb, "main"]))),
 ];
 
@@ -57,6 +57,11 @@ fn table(random: &mut StdRng) -> &'static str {
 /// The command may be refused, as when the target is still away.
 fn operate(rig: &Rig, command: &[&str]) -> bool {
     rig.spillway.call(command).code == Some(0)
+}
+
+/// The rows are still bad, so it is an answer that counts, and not the exit code.
+fn retry(rig: &mut Rig, _: &mut StdRng) -> bool {
+    rig.spillway.call(&["quarantine", "retry", "main", "--json"]).stdout.contains("failed")
 }
 
 fn kill_agent(rig: &mut Rig, _: &mut StdRng) -> bool {

@@ -48,6 +48,8 @@ pub struct Plan<'a> {
     pub writes: Vec<Write<'a>>,
     /// One for each write, if the table keeps a history.
     stamps: Vec<Stamp<'a>>,
+    /// For each write, the place in the batch of the item that gave it.
+    pub places: Vec<usize>,
     pub outcome: Outcome,
     /// Planning stopped: another row wants the key under which the target holds this entry's row, and with that row
     /// go values that the log omitted. They must be read back first.

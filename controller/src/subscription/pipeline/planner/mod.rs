@@ -107,6 +107,7 @@ impl<'p, 'a> Planner<'p, 'a> {
                 Change::Fault(record) => self.undecoded(item, record)?,
                 Change::Rewritten => bail!("a record that is no change reached the pipeline"),
             }
+            self.plan.places.resize(self.plan.writes.len(), place);
             if is_stamped {
                 self.stamp(item);
             }
@@ -274,6 +275,9 @@ impl<'p, 'a> Planner<'p, 'a> {
     /// `row` is about to take its key on the target. An entry's older row that is still there must go.
     fn make_room(&mut self, item: &Item<'a>, row: Row<'a>, own: Option<&Entry>) -> Result<()> {
         let schema = self.pipeline.schema();
+        if !self.quarantine.may_concern(schema, row, &mut self.scratch) {
+            return Ok(());
+        }
         let Some(holder) = self.quarantine.find_holder(schema, &key_of(schema, row))? else { return Ok(()) };
         if own.is_some_and(|own| own.id == holder.id) {
             return Ok(());
@@ -295,7 +299,9 @@ impl<'p, 'a> Planner<'p, 'a> {
         let schema = self.pipeline.schema();
         let entry = match (item.retry, row) {
             (Some(retry), _) => self.quarantine.get(retry.id)?.map(|found| found.entry),
-            (None, Some(row)) if self.entries => self.quarantine.find(schema, &key_of(schema, row))?,
+            (None, Some(row)) if self.entries && self.quarantine.may_concern(schema, row, &mut self.scratch) => {
+                self.quarantine.find(schema, &key_of(schema, row))?
+            }
             (None, _) => None,
         };
         self.met_entry = entry.is_some();
