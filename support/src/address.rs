@@ -118,7 +118,7 @@ impl Address {
     }
 
     pub fn duration(&self, key: &str) -> Result<Option<Duration>, Problem> {
-        self.get(key, "a duration such as 30s or 5min", |text| humantime::parse_duration(&text.to_lowercase()).ok())
+        self.get(key, "a duration such as 30s or 5min", |text| crate::moment::duration(text).ok())
     }
 
     pub fn size(&self, key: &str) -> Result<Option<u64>, Problem> {

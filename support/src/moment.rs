@@ -117,6 +117,16 @@ fn named_offset(name: &str, clock: DateTime, local: Option<&TimeZone>) -> Result
     })
 }
 
+/// As people type one.
+pub fn duration(text: &str) -> Result<std::time::Duration, String> {
+    // A capital M means months to some and minutes to others.
+    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("`M` could be minutes or months: write `min` or `months`".into());
+    }
+    humantime::parse_duration(&text.trim().to_lowercase())
+        .map_err(|_| "expected a duration with its unit, such as \"90min\", \"24h\" or \"7 days\"".into())
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -140,3 +140,20 @@ fn the_agent_goes_away_and_then_the_controller() {
     spillway.start_again();
     assert_recovers(&spillway, &pair);
 }
+
+#[test]
+fn what_a_stopped_subscription_has_applied_outlasts_a_crash_of_the_target() {
+    let pair = Pair::on_own_servers(crate::NOTES);
+    // Or the server would soon write the commit by itself.
+    pair.target.server.restart_with(&["wal_writer_delay=10s"]);
+    let spillway = Spillway::run(&pair);
+    spillway.wait();
+    pair.source.sql("insert into notes values (99, 'seen')");
+    spillway_tests::until("the row to be seen", || pair.target.ids("notes").ends_with("99"));
+
+    spillway.ok(&["subscription", "stop", "main"]);
+    pair.target.server.crash();
+    pair.target.server.start();
+
+    pair.source.assert_equals(&pair.target);
+}

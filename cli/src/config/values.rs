@@ -2,14 +2,7 @@
 
 use std::time::Duration;
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    // A capital M means months to some and minutes to others.
-    if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
-        return Err("`M` could be minutes or months: write `min` or `months`".into());
-    }
-    humantime::parse_duration(&text.trim().to_lowercase())
-        .map_err(|_| "expected a duration with its unit, such as \"90min\", \"24h\" or \"7 days\"".into())
-}
+pub use spillway_support::moment::duration;
 
 /// A number of seconds, or a duration with its unit.
 pub fn seconds(text: &str) -> Result<Duration, String> {

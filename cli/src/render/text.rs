@@ -43,7 +43,7 @@ pub fn shell_word(text: &str) -> String {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(bytes)
 }
 
 pub fn number(count: u64) -> String {

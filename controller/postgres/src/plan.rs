@@ -122,9 +122,7 @@ pub fn probes(table: &PgTable, row: Row<'_>) -> Vec<(usize, Step)> {
 }
 
 pub fn steps(table: &PgTable, writes: &[Write<'_>], manner: Manner) -> Result<Vec<Step>> {
-    // Without a unique index, nothing would refuse an insert whose key is taken.
-    let guarded = table.key.is_empty() || table.index.is_some_and(|index| index.unique);
-    let careful = manner == Manner::Careful || !guarded;
+    let careful = manner == Manner::Careful || !table.refuses_repeats();
     let mut plan = Plan { table, careful, copies: !careful && manner == Manner::Fast, steps: Vec::new() };
 
     let rest = fold::after_truncate(writes);

@@ -16,7 +16,7 @@ pub const PLAN_LOOKUPS: &str = "SET enable_nestloop = on; SET enable_hashjoin = 
 pub const PLAN_SEARCHES: &str = "SET enable_nestloop = off; SET enable_hashjoin = on; SET enable_mergejoin = on;
     SET enable_seqscan = on; SET plan_cache_mode = force_custom_plan;";
 
-/// A commit that returns must survive a crash. A stronger setting than that is the administrator's, and stays.
+/// A durable commit that returns must survive a crash. A stronger setting than that is the administrator's, and stays.
 const COMMIT_DURABLY: &str =
     "SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'";
 

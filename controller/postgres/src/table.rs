@@ -118,6 +118,11 @@ impl PgTable {
         if self.key.is_empty() { self.written().collect() } else { self.key.clone() }
     }
 
+    /// Without a unique index, nothing would refuse an insert whose key is taken.
+    pub fn refuses_repeats(&self) -> bool {
+        self.key.is_empty() || self.index.is_some_and(|index| index.unique)
+    }
+
     pub fn has_exact_key(&self) -> bool {
         self.key.iter().all(|&index| self.fields[index].exact)
     }

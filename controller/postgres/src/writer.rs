@@ -287,10 +287,10 @@ impl Writer for PgWriter {
 
     async fn write_with_care(&mut self, Part { table, writes, .. }: Part<'_>) -> Result<u64> {
         let table = PgTable::of(table)?;
-        if writes.len() >= FEWEST_WRITES_FOR_SHORTCUTS {
+        if writes.len() >= FEWEST_WRITES_FOR_SHORTCUTS && table.refuses_repeats() {
             match self.write_or_undo(table, writes, Manner::Hopeful).await {
-                // No care gets a row past a CHECK.
-                Err(Error::Refused(fault)) if !fault.is(Reason::CheckViolation) => {}
+                // No care gets a row past a CHECK or a NOT NULL.
+                Err(Error::Refused(fault)) if !fault.is(Reason::CheckViolation) && !fault.is(Reason::NotNull) => {}
                 Err(Error::Table(_)) => {}
                 settled => return settled,
             }

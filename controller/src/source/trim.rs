@@ -87,7 +87,9 @@ impl Trim {
         // The checkpoints are about to give way to a restart point, which `need` then is.
         let (restarting, running) = (subscription.restart_point().pending, subscription.is_running());
         let tables = tables.into_iter().filter(|(_, phase, loaded)| match loaded {
-            Some(table) if phase.follows_log() && !restarting => self.loses(table, totals),
+            Some(table) if phase.follows_log() && !restarting => {
+                self.loses(table, totals) || behind && subscription.is_unflushed()
+            }
             _ => behind && (phase.follows_log() || phase.is_loading() && (running || phase.is_unread())),
         });
         tables.map(|(name, ..)| name.to_string()).collect()

@@ -132,6 +132,7 @@ impl Session<'_> {
         }
         let ledgers = attempt.outcomes.iter().map(|(name, outcome)| (name.clone(), (outcome.ledger, outcome.deletes)));
         self.cursors.advance(lane, reached, ledgers.collect());
+        self.regrouped = self.regrouped.filter(|_| lane == Lane::Level);
         if attempt.outcomes.is_empty() {
             return Ok(());
         }

@@ -57,6 +57,7 @@ impl Session<'_> {
             block_in_place(|| journal.settle(name, checkpoint.batch))?;
         }
         let mut standing = lock(&self.subscription.standing);
+        standing.unflushed = self.unflushed && self.target.shows_lazy_commits();
         standing.progress = checkpoint.progress;
         standing.tables.extend(checkpoint.tables.into_iter().filter_map(|(name, table)| Some((name, table?))));
         Ok(())

@@ -31,6 +31,7 @@ mod run;
 mod session;
 mod standing;
 mod status;
+mod supervisor;
 mod survey;
 mod topics;
 mod traces;
@@ -48,19 +49,17 @@ use spillway_proto::crash::Point;
 use spillway_proto::pattern::Patterns;
 use spillway_proto::token::Position;
 use spillway_proto::v1::{self, CatalogTable, Endpoint, Problem, Selection, SubscriptionConfig, TableName};
-use spillway_support::backoff::Backoff;
 use spillway_target::{Error as TargetError, Mapping, Owner};
 use spillway_transform::Transform;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::block_in_place;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::errand::Errand;
 pub use self::standing::Standing;
 use self::topics::Topics;
-use self::trouble::{Trouble, Troubles};
+use self::trouble::Troubles;
 use crate::journal::{Journal, Pen};
-use crate::lifecycle::{Context, Effect, Event, Happening, Phase, State};
+use crate::lifecycle::{Context, Effect, Event, Phase, State};
 use crate::policy::Rules;
 use crate::quarantine::{Browser, Mirror};
 use crate::source::Source;
@@ -201,57 +200,6 @@ impl Subscription {
 
     pub fn tables(&self) -> Vec<TableName> {
         lock(&self.state).tables.keys().cloned().collect()
-    }
-
-    /// It ends only by being dropped.
-    pub async fn supervise(self: Arc<Self>) {
-        let _sending = AbortOnDropHandle::new(tokio::spawn(self.clone().send_to_topics()));
-        self.run_sessions().await;
-    }
-
-    /// For as long as the subscription is meant to run.
-    async fn run_sessions(&self) {
-        let (mut spec, mut running) = (self.spec.subscribe(), self.running.subscribe());
-        let (mut backoff, mut errands) = (Backoff::default(), self.errands.lock().await);
-        loop {
-            let errand = tokio::select! {
-                biased;
-                _ = running.wait_for(|running| *running) => None,
-                errand = errands.recv() => errand,
-            };
-            if let Some(errand) = errand {
-                run::stopped(self, errand).await;
-                continue;
-            }
-            let mut waiters = self.waiters.lock().await;
-            let current = spec.borrow_and_update().clone();
-            let error = tokio::select! {
-                biased;
-                _ = running.changed() => None,
-                _ = spec.changed() => None,
-                Err(error) = run::running(self, current, &mut waiters, &mut errands, &mut backoff) => Some(error),
-            };
-            self.gate.applied.send_replace(None);
-            self.save_standing();
-            self.hold_log();
-            drop(waiters);
-            match error.filter(|error| !error.is::<Stopped>() && !self.blame_table(error)) {
-                None => self.forget_troubles(None),
-                Some(error) => {
-                    self.forget_troubles(Some(Trouble::Outage));
-                    self.report(Trouble::Outage, problem_of(error));
-                    tokio::time::sleep(backoff.next_delay()).await;
-                }
-            }
-        }
-    }
-
-    /// A commit can fail for one table's sake, at a deferred constraint. Returns whether that changed the state.
-    fn blame_table(&self, error: &anyhow::Error) -> bool {
-        let Some(TargetError::Table(fault)) = error.downcast_ref() else { return false };
-        let table = self.tables().into_iter().find(|table| table.to_string() == fault.table);
-        let event = table.map(|table| Event::Table(table, Happening::Fault((**fault).clone())));
-        self.handle(&self.rules(), event).is_ok_and(|effects| !effects.is_empty())
     }
 
     fn owner(&self) -> Owner {

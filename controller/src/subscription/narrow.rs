@@ -11,7 +11,7 @@ use spillway_proto::row::Row;
 use spillway_proto::v1::Fault;
 use spillway_target::{Error, Load, Part, Write, Writer};
 
-use super::pipeline::{Batch, Outcome, Pipeline};
+use super::pipeline::{Batch, Outcome, Pipeline, Plan};
 use crate::policy::Rules;
 use crate::quarantine::{Entry, Quarantine};
 
@@ -37,11 +37,15 @@ impl Parts {
         None
     }
 
-    /// Puts the part next in line, cut so that each of `places` stands alone.
-    fn isolate(&mut self, part: Range<usize>, places: BTreeSet<usize>) {
+    /// Puts the part next in line, cut so that each of `places` stands alone. With none it does nothing, and says so.
+    fn isolate(&mut self, part: &Range<usize>, places: BTreeSet<usize>) -> bool {
+        if places.is_empty() {
+            return false;
+        }
         let mut cuts = vec![part.start];
         cuts.extend(places.into_iter().flat_map(|place| [place, place + 1]).chain([part.end]));
         self.0.extend(cuts.windows(2).rev().map(|ends| ends[0]..ends[1]).filter(|part| !part.is_empty()));
+        true
     }
 }
 
@@ -74,11 +78,11 @@ pub async fn write_with_care(
             }
             continue;
         }
-        if !std::mem::replace(&mut has_asked, true) {
-            let suspects = writer.suspects(plan.part(pipeline)).await?;
-            if !suspects.is_empty() {
+        // Folding may make a bad row unnecessary, so unless there is nothing to fold, a refusal has to come first.
+        if !has_asked && plan.writes.iter().all(|write| matches!(write, Write::Insert(_))) {
+            has_asked = true;
+            if parts.isolate(&part, suspects(pipeline, &plan, writer).await?) {
                 quarantine.end_trial(false)?;
-                parts.isolate(part, suspects.into_iter().map(|write| plan.places[write]).collect());
                 continue;
             }
         }
@@ -91,6 +95,11 @@ pub async fn write_with_care(
             }
             Err(Error::Refused(fault)) => {
                 failed = true;
+                if !std::mem::replace(&mut has_asked, true)
+                    && parts.isolate(&part, suspects(pipeline, &plan, writer).await?)
+                {
+                    continue;
+                }
                 match parts.failed(&part).map(|place| batch.items[place].change) {
                     None => {}
                     Some(Change::Truncate) => return Err(table_refuses("be emptied", &fault)),
@@ -101,6 +110,11 @@ pub async fn write_with_care(
         }
     }
     Ok((outcome, failed))
+}
+
+/// The places in the batch of the items that the target expects to refuse.
+async fn suspects(pipeline: &Pipeline, plan: &Plan<'_>, writer: &mut dyn Writer) -> Result<BTreeSet<usize>> {
+    Ok(writer.suspects(plan.part(pipeline)).await?.into_iter().map(|write| plan.places[write]).collect())
 }
 
 /// Moves an entry's older row off the target, keeping the values that the entry lacks.

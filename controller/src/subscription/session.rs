@@ -83,7 +83,8 @@ pub(super) struct Session<'s> {
     pub unflushed: bool,
     pub rounds: Rounds,
     pub last_load: Instant,
-    regrouped: Instant,
+    /// Absent once tables that are behind have moved, since they may be level only for this moment.
+    pub regrouped: Option<Instant>,
     pub housekept: Instant,
 }
 
@@ -130,12 +131,13 @@ impl<'s> Session<'s> {
             durable_need: None,
             unflushed: false,
             last_load: Instant::now(),
-            regrouped: Instant::now(),
+            regrouped: None,
             housekept: Instant::now(),
         };
         let mut standing = lock(&subscription.standing);
         standing.tables.clone_from(session.cursors.tables());
         standing.progress.quarantine_batch = session.cursors.progress().quarantine_batch;
+        standing.unflushed = false;
         drop(standing);
         Ok(session)
     }
@@ -250,10 +252,13 @@ impl<'s> Session<'s> {
             self.reload(&name, "another table has taken its name")?;
         }
         // It looks at every table, which would make a load of many take the square of their number.
-        if self.unsettled.len() > MANY_TABLES && !self.loaders.is_empty() && self.regrouped.elapsed() < LOADS_TOGETHER {
+        if self.unsettled.len() > MANY_TABLES
+            && !self.loaders.is_empty()
+            && self.regrouped.is_some_and(|at| at.elapsed() < LOADS_TOGETHER)
+        {
             return Ok(());
         }
-        self.regrouped = Instant::now();
+        self.regrouped = Some(Instant::now());
         self.cursors.regroup();
         let levelled = if self.unflushed { Vec::new() } else { self.cursors.arrivals() };
         self.handle(levelled.into_iter().map(|table| Event::Table(table, Happening::Levelled)))

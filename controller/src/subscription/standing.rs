@@ -13,6 +13,9 @@ pub struct Standing {
     pub(super) progress: Progress,
     /// The earliest cursor that the target holds durably.
     pub(super) need: Position,
+    /// Whether readers of the target see commits that its crash could undo.
+    #[serde(default)]
+    pub(super) unflushed: bool,
     #[serde(with = "pairs")]
     pub(super) tables: BTreeMap<TableName, TableCheckpoint>,
 }

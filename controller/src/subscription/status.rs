@@ -59,6 +59,11 @@ impl Subscription {
         }
     }
 
+    /// Whether the checkpoints are ahead of what the target holds durably.
+    pub fn is_unflushed(&self) -> bool {
+        lock(&self.standing).unflushed
+    }
+
     /// Each table's phase, and its checkpoint if it was ever loaded.
     pub fn checkpoints(&self) -> Vec<(TableName, Phase, Option<TableCheckpoint>)> {
         let tables = lock(&self.state).tables.clone();

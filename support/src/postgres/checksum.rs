@@ -4,8 +4,6 @@
 //! is sorted, and text is hashed as bytes. The statements need `search_path` to be `pg_catalog`, as a new session
 //! has it, since that decides how a `regclass` prints.
 
-use std::fmt::Write;
-
 use spillway_proto::Malformed;
 use spillway_proto::v1::{Buckets, Checksums, DataType, LogicalType};
 
@@ -130,10 +128,7 @@ fn bitmap(buckets: &Buckets) -> String {
     for chosen in buckets.chosen.iter().filter(|&&chosen| chosen < buckets.of) {
         bytes[*chosen as usize / 8] |= 1 << (chosen % 8);
     }
-    bytes.iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(bytes)
 }
 
 #[cfg(test)]
