@@ -45,12 +45,16 @@ fn open_pages(server: &Server, target: &Server, (sources, tables): (u64, u64)) -
     spillway.write("spillway.toml", &format!("[targets.all]\nurl = '{}'\n{declared}", target.url()));
     spillway.start(&["controller"]);
     spillway.ok(&["apply", "-f", "spillway.toml"]);
-    until_within(LIMIT, "every table to be mirrored", || {
+    until_within(LIMIT, "every table to be listed", || {
         std::thread::sleep(Duration::from_secs(1));
         let status = spillway.json(&["status"]);
         let all = list(&status["subscriptions"]).iter().flat_map(|it| list(&it["tables"]));
-        (all.filter(|table| table["state"] == "mirroring").count() as u64 == sources * tables).then_some(())
+        (all.count() as u64 == sources * tables).then_some(())
     });
+
+    // As on a bad night. Loading so many tables would take minutes, and make the pages no larger.
+    (0..sources).for_each(|n| drop(spillway.ok(&["subscription", "stop", &format!("to{n}")])));
+    eprintln!("console: {sources} subscriptions are stopped");
 
     let browser = Browser::on(&spillway);
     let open = |path: &str, shown: &str| {

@@ -54,7 +54,10 @@ export const restartPage = (subscription, closed) => {
   const form = ({ earliest, latest }) => {
     const radios = Object.entries(CHOICES).map(([name, [title, hint]]) => {
       const onchange = () => {
-        if (name === "timestamp" && !time && earliest && latest) pick((earliest.time + latest.time) / 2);
+        if (name === "timestamp" && !time && earliest && latest) {
+          // The field holds whole seconds, and one before the log's start is refused.
+          pick(Math.max((earliest.time + latest.time) / 2, Math.ceil(earliest.time / 1e6) * 1e6));
+        }
         choice = name;
         plan.again();
       };
