@@ -4,7 +4,7 @@ use spillway_proto::fault::Class;
 use spillway_proto::v1::{EntryGroup, Field, GetQuarantineEntryResponse, QuarantineEntry};
 
 use super::place;
-use super::text::{columns, counted, entries, hex, indented, number, printable, quoted, time};
+use super::text::{columns, counted, entries, indented, number, printable, quoted, time};
 
 /// The key of a keyless table is its whole row, which would not fit in a list.
 const KEY_WIDTH: usize = 60;
@@ -64,7 +64,7 @@ pub fn details(details: &GetQuarantineEntryResponse) -> String {
         lines.push(format!("\nSQL_REDO\n  {}", printable(&statement)));
     } else if let Some(raw) = &details.raw {
         lines.push(format!("\nRaw record, {} in hexadecimal", counted(raw.len() as u64, "byte")));
-        lines.extend(indented(raw.chunks(32).map(hex)));
+        lines.extend(indented(raw.chunks(32).map(hex::encode)));
     } else if is_undecoded {
         lines.push("\nNo record is kept. It is withheld where `columns_exclude` may match the table.".into());
     }

@@ -8,7 +8,6 @@ use spillway_proto::Malformed;
 use spillway_proto::v1::value::Kind;
 use spillway_proto::v1::{ArrayValue, Change, Operation, TableSchema, Undecoded, Value};
 
-use super::text::hex;
 use super::{json, place};
 
 #[derive(Default)]
@@ -69,7 +68,7 @@ impl Lines {
                 out.push_str(r#","sql_redo":"#);
                 string(&statement, out);
             }
-            let [fault, raw] = [fault.as_ref().map(json::fault).into(), raw.as_deref().map(hex).into()];
+            let [fault, raw] = [fault.as_ref().map(json::fault).into(), raw.as_deref().map(hex::encode).into()];
             put(out, format_args!(r#","fault":{},"raw":{}"#, json::line(&fault), json::line(&raw)));
         }
         out.push_str(r#","token":"#);
@@ -109,8 +108,8 @@ fn value(value: &Value, out: &mut String) -> Result<(), Malformed> {
         Integer(integer) => put(out, integer),
         Float32(number) => float(*number, out),
         Float64(number) => float(*number, out),
-        Binary(bytes) => put(out, format_args!(r#""\\x{}""#, hex(bytes))),
-        Unreadable(bytes) => put(out, format_args!(r#"{{"unreadable":"\\x{}"}}"#, hex(bytes))),
+        Binary(bytes) => put(out, format_args!(r#""\\x{}""#, hex::encode(bytes))),
+        Unreadable(bytes) => put(out, format_args!(r#"{{"unreadable":"\\x{}"}}"#, hex::encode(bytes))),
         Decimal(text) | Text(text) | Uuid(text) | Date(text) | Time(text) | Timestamp(text) | TimestampTz(text)
         | Json(text) | Native(text) => string(text, out),
         Array(ArrayValue { elements, lower_bounds }) if lower_bounds.is_empty() => list(elements, out)?,
