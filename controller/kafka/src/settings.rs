@@ -93,6 +93,8 @@ impl Settings {
 
     /// What every client begins with. It reads the password file anew.
     pub fn client(&self) -> Result<ClientConfig, Problem> {
+        // Left to the first client, OpenSSL would free its tables at exit, under the clients' threads that still run.
+        openssl_sys::init();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.address.hosts).set("client.id", "spillway");
         config.set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");

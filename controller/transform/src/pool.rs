@@ -117,8 +117,8 @@ impl Worker {
             socket.set_write_timeout(Some(POLL))?;
             let mut command = Command::new(program);
             command.arg0("spillway").arg(WORKER_ARGUMENT).current_dir("/").env_clear();
-            // The allocator would take a gibibyte at a time, which counts against the limit on memory.
-            command.env("MIMALLOC_ARENA_RESERVE", "32MiB");
+            // The allocator would keep freed addresses mapped, and they count against the limit on memory.
+            command.env("_RJEM_MALLOC_CONF", "retain:false");
             // In a group of its own it is spared the terminal's Ctrl-C, and answers until its caller is done.
             command.process_group(0).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
             io::Result::Ok(Self { child: command.spawn()?, socket })
