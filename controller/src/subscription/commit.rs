@@ -43,6 +43,8 @@ impl Session<'_> {
         self.unflushed = matches!(how, Commit::Lazily) && !changed && notes.is_empty() && may_wait;
         let writer = if let Commit::Through(writer) = how { writer } else { &mut *self.writer };
         if self.unflushed {
+            // Beforehand, since a stop may drop the session when the target has committed and not yet answered.
+            lock(&self.subscription.standing).unflushed = self.target.shows_lazy_commits();
             writer.commit_lazily(&checkpoint).await?;
         } else {
             writer.commit(&checkpoint).await?;
@@ -57,7 +59,7 @@ impl Session<'_> {
             block_in_place(|| journal.settle(name, checkpoint.batch))?;
         }
         let mut standing = lock(&self.subscription.standing);
-        standing.unflushed = self.unflushed && self.target.shows_lazy_commits();
+        standing.unflushed &= self.unflushed;
         standing.progress = checkpoint.progress;
         standing.tables.extend(checkpoint.tables.into_iter().filter_map(|(name, table)| Some((name, table?))));
         Ok(())

@@ -13,7 +13,7 @@ use super::{Stopped, Subscription, problem_of, run};
 use crate::lifecycle::{Event, Happening};
 use crate::{lock, targets};
 
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Subscription {
     /// It ends only by being dropped.
@@ -65,8 +65,16 @@ impl Subscription {
     async fn flush_target(&self) {
         let (spec, owner) = (self.spec(), self.owner());
         let opening = timeout(FLUSH_PATIENCE, targets::open(&spec.endpoint, &owner, &spec.mapping));
-        if self.source.home.check().is_ok() && matches!(opening.await, Ok(Ok(_))) {
-            lock(&self.standing).unflushed = false;
+        if self.source.home.check().is_err() {
+            return;
+        }
+        match opening.await {
+            Ok(Ok(_)) => lock(&self.standing).unflushed = false,
+            _ => tracing::warn!(
+                "{}: the target did not confirm that the last commits are on its disk. If it has lost them, the next \
+                 start applies them again",
+                self.name
+            ),
         }
     }
 
