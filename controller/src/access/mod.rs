@@ -20,7 +20,7 @@ pub use self::authority::{Authority, Presented};
 pub use self::caller::{Caller, Role, spawn};
 use self::sessions::Session;
 use self::tokens::Token;
-use crate::store::{ACCESS, AUTHORITY, Store, put};
+use crate::store::{ACCESS, AUTHORITY, SESSIONS, Store, put};
 
 /// The name of the token that a controller is started with.
 const ADMIN: &str = "admin";
@@ -77,7 +77,7 @@ impl Access {
         let book = || {
             anyhow::Ok(Book {
                 tokens: records.read_all(&key("tokens/"))?.into_iter().collect(),
-                sessions: records.read_all(&key("sessions/"))?.into_iter().collect(),
+                sessions: records.read_all(SESSIONS)?.into_iter().collect(),
                 refused: records.read_all(&key("refused/"))?.into_iter().collect(),
                 authority: records.read(AUTHORITY)?,
             })

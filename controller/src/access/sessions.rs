@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use spillway_proto::v1::CreateSignInResponse;
 use tonic::Status;
 
-use super::{Access, Caller, Proof, Role, hash, key, secret};
+use super::{Access, Caller, Proof, Role, hash, secret};
 use crate::internal;
-use crate::store::put;
+use crate::store::{SESSIONS, put};
 
 const LINK_SECONDS: i64 = 3600;
 const SESSION_SECONDS: i64 = 12 * 3600;
@@ -73,7 +73,7 @@ impl Access {
 }
 
 fn record(hash: &str) -> String {
-    key(&format!("sessions/{hash}"))
+    format!("{SESSIONS}{hash}")
 }
 
 #[cfg(test)]
@@ -104,6 +104,23 @@ mod tests {
             assert_eq!(role(&session), None);
             access.create(&request, false).unwrap();
             assert_eq!(role(&session), None, "a new token of the same name is another token");
+        });
+    }
+
+    #[test]
+    fn a_restore_brings_back_no_session_that_has_ended() {
+        with_access(|now, _| {
+            with_access(|backup, role| {
+                let session = || now.sign_in(&hash(&now.create_link(&hash("root")).unwrap().code)).unwrap();
+                let (ended, lasting) = (session(), session());
+                let take_over = || backup.store.keep_access_of(&now.store).and_then(|()| backup.reload()).unwrap();
+                take_over();
+                assert_eq!(role(&ended), Some(Role::Admin));
+
+                now.sign_out(&hash(&ended)).unwrap();
+                take_over();
+                assert_eq!([role(&ended), role(&lasting)], [None, Some(Role::Admin)]);
+            });
         });
     }
 

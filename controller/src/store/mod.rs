@@ -10,6 +10,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,6 +28,7 @@ pub const INSTALLATION: &str = "installation";
 /// What the keys of tokens and of the certificate authority begin with.
 pub const ACCESS: &str = "access/";
 pub const AUTHORITY: &str = "access/authority";
+pub const SESSIONS: &str = "access/sessions/";
 const ID: &str = "id";
 const CONFIGURATION: &str = "configuration";
 const EPOCH: &str = "epoch";
@@ -68,11 +70,14 @@ impl Store {
     }
 
     /// Lays the tokens and revocations of `current` over its own, since going back must not undo a revocation. Its own
-    /// authority stays, which signed its agents' certificates.
+    /// authority stays, which signed its agents' certificates, and its own console sessions go.
     pub fn keep_access_of(&self, current: &Store) -> Result<()> {
         let has_authority = self.0.get(AUTHORITY)?.is_some();
         let kept = current.0.list(ACCESS)?.into_iter().filter(|(key, _)| key != AUTHORITY || !has_authority);
-        self.0.commit(kept.map(|(key, value)| (key, Some(value))).collect())
+        // Signing out and spending a link leave no record to lay over these.
+        let mut writes: BTreeMap<_, _> = self.0.list(SESSIONS)?.into_iter().map(|(key, _)| (key, None)).collect();
+        writes.extend(kept.map(|(key, value)| (key, Some(value))));
+        self.0.commit(writes.into_iter().collect())
     }
 }
 
