@@ -176,7 +176,11 @@ fn trim(point: Point) {
     let token = text(&story.spillway.status()["token"]).to_owned();
     story.pair.source.sql("insert into notes values (3, 'kept')");
     story.spillway.wait();
-    story.crash_in_command(&["log", "trim", "source", "--before", &token, "--yes"]);
+    let trim = ["log", "trim", "source", "--before", &token, "--yes"];
+    story.crash_in(|story| drop(story.spillway.call(&trim)));
+    // Until the subscription has read its checkpoint, it holds the log from further back.
+    story.spillway.wait();
+    story.spillway.ok(&trim);
     assert_eq!(story.spillway.json(&["log", "list", "source"])["segments"][0]["first_token"], token);
     story.ends_whole("users", &[2]);
     story.assert_never_refreshed();

@@ -21,7 +21,7 @@ fn call_from(browser: &Browser, origin: &str, name: &str, request: Value, token:
 #[test]
 fn a_viewer_can_change_nothing_and_sees_no_row_data() {
     let (pair, spillway) = shop();
-    pair.source.sql("insert into users values (987654, 'Private Name', 'private-value')");
+    pair.source.sql("insert into users values (-987654321, 'Private Name', 'private-value')");
     spillway.wait();
     spillway.ok(&["table", "park", "main", "public.orders"]);
     let token = spillway.ok(&["token", "create", "eve", "--role", "viewer"]).stdout;
@@ -44,7 +44,7 @@ fn a_viewer_can_change_nothing_and_sees_no_row_data() {
         browser.until_shows(&["eve · viewer · no row data", shown]);
         assert_eq!(browser.texts("button.action:enabled, fieldset:enabled, textarea:read-write"), [""; 0], "{page}");
         let markup = browser.script("return document.body.outerHTML").to_string().to_lowercase();
-        assert!(!markup.contains("private") && !markup.contains("987654"), "{page}");
+        assert!(!markup.contains("private") && !markup.contains("-987654321"), "{page}");
     }
     browser.go("subscriptions/main/quarantine");
     browser.until_shows(&["hidden"]);
@@ -53,7 +53,10 @@ fn a_viewer_can_change_nothing_and_sees_no_row_data() {
     // It is the controller that refuses, and not only the page.
     let main = json!({"subscription": "main"});
     let listed = call_from(&browser, "", "ControlService/ListQuarantine", main.clone(), SESSION);
-    assert!(listed.contains("invalid_uuid") && !listed.contains("private") && !listed.contains("987654"), "{listed}");
+    assert!(
+        listed.contains("invalid_uuid") && !listed.contains("private") && !listed.contains("-987654321"),
+        "{listed}"
+    );
     for name in [
         "ControlService/StopSubscription",
         "ControlService/DiscardQuarantine",

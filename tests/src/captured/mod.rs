@@ -38,10 +38,10 @@ pub enum Vendor {
 impl Vendor {
     pub const ALL: [Vendor; 2] = [Self::SqlServer, Self::Db2];
 
-    /// The application's first.
+    /// The application's first. SQLite commits them in this order, so a scan shows as finished only after its rows.
     fn schemas(self) -> &'static [&'static str] {
         match self {
-            Self::SqlServer => &["dbo", "sys", "cdc"],
+            Self::SqlServer => &["dbo", "cdc", "sys"],
             Self::Db2 => &["APP", "SYSCAT", "ASN", "SYSIBM", "SYSIBMADM"],
         }
     }
