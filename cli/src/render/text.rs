@@ -36,12 +36,6 @@ pub fn quoted(value: &str) -> String {
     format!("'{}'", printable(&value.replace('\\', "\\\\").replace('\'', "''")))
 }
 
-/// `text` as one word of a shell command.
-pub fn shell_word(text: &str) -> String {
-    let plain = |letter: char| letter.is_ascii_alphanumeric() || "_-.,/:@".contains(letter);
-    if !text.is_empty() && text.chars().all(plain) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
 pub fn number(count: u64) -> String {
     HumanCount(count).to_string()
 }
@@ -110,12 +104,6 @@ mod tests {
     fn control_characters_are_spelt_out_and_other_scripts_are_not() {
         assert_eq!(printable("a\x1b[2J\r\n\u{9b}\u{202e}"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}");
         assert_eq!(printable("größe 注文 किताब"), "größe 注文 किताब");
-    }
-
-    #[test]
-    fn a_shell_word_is_quoted_only_where_needed() {
-        assert_eq!(shell_word("postgres://u@h:1/d"), "postgres://u@h:1/d");
-        assert_eq!(shell_word("host=h password=${P} dbname='a'"), r"'host=h password=${P} dbname='\''a'\'''");
     }
 
     #[test]

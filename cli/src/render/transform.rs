@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 use spillway_proto::v1::{Field, Preview, PreviewTransformResponse, PreviewedRow};
+use spillway_support::quoting::shell_word;
 
 use super::json;
 use super::quarantine::{short_key, value};
-use super::text::{counted, entries, indented, number, printable, shell_word, tally};
+use super::text::{counted, entries, indented, number, printable, tally};
 
 pub fn page(subscription: &str, response: &PreviewTransformResponse) -> String {
     let [quarantined, recent] = [&response.quarantined, &response.recent].map(|part| part.clone().unwrap_or_default());

@@ -1,9 +1,10 @@
 //! What `verify` and `cutover` found.
 
 use spillway_proto::v1::{SequenceCopied, TableVerdict, VerifyProgress};
+use spillway_support::quoting::shell_word;
 
 use super::quarantine::key;
-use super::text::{columns, counted, indented, number, printable, shell_word, tally};
+use super::text::{columns, counted, indented, number, printable, tally};
 
 pub fn progress(progress: &VerifyProgress) -> String {
     let step = printable(&progress.step);

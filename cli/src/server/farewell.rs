@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 use spillway_proto::v1::{Configuration, Endpoint, GetStatusResponse};
 use spillway_support::postgres::redact;
-
-use crate::render::text::shell_word;
+use spillway_support::quoting::shell_word;
 
 pub struct Remains {
     source: String,
@@ -41,8 +40,8 @@ fn flags(endpoint: Option<&Endpoint>) -> (String, &'static str) {
 pub fn text(remains: &[Remains]) -> String {
     remains.iter().fold("Spillway has stopped.".into(), |text, Remains { source, holds, command, caveat }| {
         format!(
-            "{text}\nThe slot of source `{source}` remains ({holds}), so that the next start goes on from here.\n\
-             Until then it keeps WAL, which can fill the source's disk. If you are done, drop it{caveat}:\n  {command}"
+            "{text}\nSource `{source}` keeps its {holds}, so that the next start goes on from here.\n\
+             Until then changes pile up there, and can fill its disk. If you are done, drop it{caveat}:\n  {command}"
         )
     })
 }

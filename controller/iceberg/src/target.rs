@@ -219,10 +219,6 @@ impl Target for IcebergTarget {
         Ok(Box::new(IcebergWriter::new(self.hold.clone())))
     }
 
-    fn commits_span_tables(&self) -> bool {
-        false
-    }
-
     fn pace(&self) -> Option<Pace> {
         Some(self.hold.settings.pace)
     }

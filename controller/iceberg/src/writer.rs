@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use spillway_proto::row::{Cell, Row, encode};
-use spillway_proto::token::Durable;
 use spillway_proto::v1::{Buckets, TableName};
 use spillway_target::{Checkpoint, Load, Part, Result, Table, Writer, Written, own};
 
@@ -125,9 +124,9 @@ impl Writer for IcebergWriter {
         Ok(written)
     }
 
-    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>> {
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.gather(checkpoint).await?;
-        self.publish().await.map(|()| Durable::after_flush(checkpoint.batch))
+        self.publish().await
     }
 
     async fn commit_lazily(&mut self, checkpoint: &Checkpoint) -> Result<()> {

@@ -324,9 +324,4 @@ impl Target for KafkaTarget {
         }
         Ok(())
     }
-
-    /// A consumer reads each partition at its own pace.
-    fn commits_span_tables(&self) -> bool {
-        false
-    }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use spillway_proto::row::Row;
-use spillway_proto::token::Durable;
 use spillway_proto::v1::{Buckets, Problem, TableName};
 use spillway_target::{Checkpoint, Load, Part, Result, Table, Writer, Written, own};
 use tokio::sync::OwnedMutexGuard;
@@ -107,7 +106,7 @@ impl Writer for KafkaWriter {
         Ok(Written { inserted: if load.replaces { work.rows } else { 0 }, ..Written::default() })
     }
 
-    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>> {
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let (hold, mut lane, sent) = (self.hold.clone(), self.lane.take(), std::mem::take(&mut self.sent));
         let sender = match &mut lane {
             Some(lane) => &mut lane.sender,
@@ -130,7 +129,7 @@ impl Writer for KafkaWriter {
         if let Some(lane) = lane {
             hold.lanes.give_back(lane).await;
         }
-        Ok(Durable::after_flush(checkpoint.batch))
+        Ok(())
     }
 
     async fn rollback(&mut self) -> Result<()> {

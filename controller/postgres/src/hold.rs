@@ -162,8 +162,4 @@ impl Target for PgTarget {
     fn shows_lazy_commits(&self) -> bool {
         true
     }
-
-    fn commits_span_tables(&self) -> bool {
-        true
-    }
 }

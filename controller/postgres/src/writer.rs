@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use spillway_proto::fault::Reason;
 use spillway_proto::row::Row;
-use spillway_proto::token::Durable;
 use spillway_proto::v1::{Buckets, Problem, TableName};
 use spillway_target::{Checkpoint, Chunks, Error, Load, Part, Result, Table, Write, Writer, Written};
 use tokio_postgres::Statement;
@@ -359,8 +358,8 @@ impl Writer for PgWriter {
         Ok(written)
     }
 
-    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>> {
-        self.end_with("COMMIT", checkpoint).await.map(|()| Durable::after_flush(checkpoint.batch))
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.end_with("COMMIT", checkpoint).await
     }
 
     async fn commit_lazily(&mut self, checkpoint: &Checkpoint) -> Result<()> {

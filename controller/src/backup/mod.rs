@@ -18,7 +18,6 @@ pub use self::archive::Unusable;
 use crate::cluster::{Fleet, Turn, import};
 use crate::data_folder::{self, DataFolder, QUARANTINE, STORE};
 use crate::journal::Journal;
-use crate::lifecycle::{Effect, Run, State, StoppedBy};
 use crate::quarantine::{self, Browser};
 use crate::store::{Store, StoreFile};
 use crate::{configuration, sqlite};
@@ -86,12 +85,10 @@ impl Backup {
             restored.cursors()?.iter().try_for_each(|(name, _)| restored.set_cursor(name, None))?;
             cursors.iter().try_for_each(|(name, bookmark)| restored.set_cursor(name, Some(bookmark)))?;
         }
-        // One that was cut over since must not write to its target again.
         for (name, config) in &current.subscriptions {
-            if let Ok((State { run: run @ Run::Stopped(StoppedBy::Operator), .. }, _)) =
-                file.source(&config.source).subscription(name)
-            {
-                restored.source(&config.source).record(name, &[Effect::Run(run)])?;
+            let replaced = file.source(&config.source).subscription(name).ok();
+            if let Some(kept) = replaced.map(|(state, _)| state.inheritance()).filter(|kept| !kept.is_empty()) {
+                restored.source(&config.source).record(name, &kept)?;
             }
         }
         restored.store.keep_access_of(&file.store)?;

@@ -155,6 +155,13 @@ impl State {
         }
     }
 
+    /// What a restored state takes over from the one that it replaces. A subscription that was cut over since must not
+    /// write to its target again.
+    pub fn inheritance(&self) -> Vec<Effect> {
+        let is_kept = self.run == Run::Stopped(StoppedBy::Operator);
+        is_kept.then(|| Effect::Run(self.run.clone())).into_iter().collect()
+    }
+
     fn run_as(&self, run: Run) -> Vec<Effect> {
         (self.run != run).then_some(Effect::Run(run)).into_iter().collect()
     }

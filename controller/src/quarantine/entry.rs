@@ -136,10 +136,12 @@ impl Closure {
 
 /// The bytes that identify a row: its key's cells, or all of it where there is no key.
 pub fn key_of(schema: &TableSchema, row: Row<'_>) -> Vec<u8> {
-    if schema.key.is_empty() {
-        return row.0.to_vec();
-    }
     let mut key = Vec::new();
-    row.write_columns(&schema.key, &mut key);
+    write_key(schema, row, &mut key);
     key
+}
+
+#[inline]
+pub fn write_key(schema: &TableSchema, row: Row<'_>, out: &mut Vec<u8>) {
+    if schema.key.is_empty() { out.extend_from_slice(row.0) } else { row.write_columns(&schema.key, out) }
 }

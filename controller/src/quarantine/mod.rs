@@ -91,8 +91,8 @@ impl Quarantine {
     /// False if no entry has or holds the key of the row. `scratch` spares it an allocation.
     pub fn may_concern(&self, schema: &TableSchema, row: Row<'_>, scratch: &mut Vec<u8>) -> bool {
         scratch.clear();
-        row.write_columns(&schema.key, scratch);
-        self.is_marked(schema, hash(if schema.key.is_empty() { row.0 } else { scratch }))
+        entry::write_key(schema, row, scratch);
+        self.is_marked(schema, hash(scratch))
     }
 
     fn is_marked(&self, schema: &TableSchema, hash: i64) -> bool {

@@ -9,7 +9,7 @@ use tokio::task::block_in_place;
 use tonic::Status;
 
 use super::Registry;
-use super::changes::Right;
+use super::turn::Right;
 use crate::backup::{Backup, Unusable};
 use crate::internal;
 

@@ -9,69 +9,20 @@ use tokio::task::block_in_place;
 use tonic::Status;
 
 use super::owners::client;
-use super::{Base, Registry, absent};
-use crate::access::{Access, Caller};
-use crate::cluster::{Fleet, Turn, import};
+use super::turn::{Changing, Right};
+use super::{Registry, absent};
+use crate::access::Caller;
+use crate::cluster::import;
 use crate::configuration::known::Known;
 use crate::configuration::rules::{self, Revision};
 use crate::configuration::{self, overrides, passwords};
 use crate::journal::Pen;
-use crate::store::StoreFile;
-use crate::{data_folder, internal, unavailable};
+use crate::{data_folder, internal};
 
 /// Prepares events in the journal as a subscription does. None can have this name.
 const CONFIGURATION: &str = "(configuration)";
 
-/// The right to change the installation's records.
-pub(super) struct Changing<'a> {
-    pub right: Right<'a>,
-    _here: tokio::sync::MutexGuard<'a, ()>,
-}
-
-pub(super) enum Right<'a> {
-    Alone(&'a StoreFile),
-    Member(&'a Fleet, Turn<'a>),
-}
-
 impl Registry {
-    /// What other controllers have stored is in force when it returns.
-    pub(super) async fn changing(&self) -> Result<Changing<'_>, Status> {
-        let _here = self.changing.lock().await;
-        let fleet = match &self.base {
-            Base::Alone(file) => return Ok(Changing { right: Right::Alone(file), _here }),
-            Base::Member(fleet, _) => fleet,
-        };
-        let turn = fleet.take_turn().await.map_err(unavailable)?;
-        block_in_place(|| self.realise().map(|()| self.publish_events_of(&self.configuration()))).map_err(internal)?;
-        Ok(Changing { right: Right::Member(fleet, turn), _here })
-    }
-
-    /// Does the work only if this controller is changing nothing.
-    pub fn while_unchanging<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        self.changing.try_lock().ok().map(|_held| work())
-    }
-
-    /// Gives a new installation its id and, if it is wanted, its authority.
-    pub async fn found(&self, authority: bool) -> Result<()> {
-        let _changing = self.changing().await.map_err(|status| anyhow::anyhow!("{}", status.message()))?;
-        self.publish_events_of(&self.configuration());
-        self.store.found()?;
-        authority.then(|| self.access.ensure_authority()).transpose().map(drop)
-    }
-
-    /// `change` also returns what to tell the journal. It is in force everywhere when this returns.
-    pub async fn change_access<T>(
-        &self,
-        change: impl FnOnce(&Access) -> Result<(T, Option<String>), Status>,
-    ) -> Result<T, Status> {
-        let _changing = self.changing().await?;
-        let (answer, message) = block_in_place(|| change(&self.access))?;
-        self.spread().await;
-        let event = message.map(|message| Event { kind: "access".into(), message, ..Event::default() });
-        block_in_place(|| self.journal.record(Vec::from_iter(event)));
-        Ok(answer)
-    }
-
     pub async fn apply(
         &self,
         mut declared: Configuration,
@@ -280,7 +231,7 @@ impl Registry {
         self.journal.pen("", 0)
     }
 
-    fn publish_events_of(&self, stored: &Configuration) {
+    pub(super) fn publish_events_of(&self, stored: &Configuration) {
         if let Err(error) = self.pen().settle_within(CONFIGURATION, hash(stored)..=hash(stored)) {
             tracing::warn!("{error:#}");
         }

@@ -5,6 +5,7 @@ mod changes;
 mod checks;
 mod owners;
 mod status;
+mod turn;
 mod unit;
 
 use std::collections::BTreeMap;

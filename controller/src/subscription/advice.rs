@@ -2,6 +2,7 @@
 
 use spillway_proto::fault::{Class, Reason};
 use spillway_proto::v1::Fault;
+use spillway_support::quoting::shell_word;
 
 use super::Subscription;
 use super::pipeline::blames_transform;
@@ -58,7 +59,7 @@ impl Subscription {
 
     /// Puts the real names into the commands of a fault, so that they can be pasted into a shell.
     pub fn with_commands(&self, fault: Fault) -> Fault {
-        let table = shlex::try_quote(&fault.table).unwrap_or_default();
+        let table = shell_word(&fault.table);
         let word = |word: &str| match word {
             "SUB" => self.name.clone(),
             "TABLE" if !fault.table.is_empty() => table.to_string(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use spillway_proto::pattern::{Pattern, Patterns};
 use spillway_proto::v1::{Event, Problem, Selection, Sequence, SequenceCopied, SubscriptionStatus, TableName};
+use spillway_support::quoting::shell_word;
 use spillway_target::Origin;
 use tokio::task::block_in_place;
 
@@ -119,7 +120,7 @@ fn obstacles(status: &SubscriptionStatus) -> Vec<String> {
         found.push(format!("It has no tables; `spillway status {name}` says why."));
     }
     for table in &status.tables {
-        let (shown, typed) = (&table.name, for_shell(&table.name));
+        let (shown, typed) = (&table.name, shell_word(&table.name));
         let refresh = format!("Run `spillway table refresh {name} {typed} --differential`.");
         if table.state == "parked" {
             let cause = table.fault.as_ref().map(|fault| format!(" by {fault}")).unwrap_or_else(|| ".".into());
@@ -145,7 +146,7 @@ fn obstacles(status: &SubscriptionStatus) -> Vec<String> {
 }
 
 fn differs(subscription: &str, table: &TableName) -> String {
-    let typed = for_shell(&table.to_string());
+    let typed = shell_word(&table.to_string()).into_owned();
     format!(
         "{table} differs from the source, or could not be compared. Run `spillway table refresh {subscription} {typed} \
          --differential`. If the target cannot hold some rows, as after a discard or an edited retry, first correct \
@@ -204,10 +205,6 @@ fn copied(mut sequences: Vec<Sequence>, tables: &[TableName], selection: &Select
         !uses.is_empty() || standalone && name.as_ref().is_some_and(is_selected)
     });
     sequences
-}
-
-fn for_shell(name: &str) -> String {
-    shlex::try_quote(name).map_or_else(|_| name.into(), Into::into)
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ mod run;
 mod session;
 mod standing;
 mod status;
+mod steps;
 mod supervisor;
 mod survey;
 mod topics;
@@ -45,10 +46,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Result;
 use spillway_changelog::Lost;
-use spillway_proto::crash::Point;
 use spillway_proto::pattern::Patterns;
 use spillway_proto::token::Position;
-use spillway_proto::v1::{self, CatalogTable, Endpoint, Problem, Selection, SubscriptionConfig, TableName};
+use spillway_proto::v1::{CatalogTable, Endpoint, Problem, Selection, SubscriptionConfig, TableName};
 use spillway_target::{Error as TargetError, Mapping, Owner};
 use spillway_transform::Transform;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -59,7 +59,7 @@ pub use self::standing::Standing;
 use self::topics::Topics;
 use self::trouble::Troubles;
 use crate::journal::{Journal, Pen};
-use crate::lifecycle::{Context, Effect, Event, Phase, State};
+use crate::lifecycle::{Phase, State};
 use crate::policy::Rules;
 use crate::quarantine::{Browser, Mirror};
 use crate::source::Source;
@@ -229,62 +229,6 @@ impl Subscription {
         self.mirror.as_ref().map_or(Ok(()), Mirror::tidy)
     }
 
-    /// Steps the life cycle. What it changes is durable before anything acts on it.
-    fn handle(&self, rules: &Rules, events: impl IntoIterator<Item = Event>) -> Result<Vec<Effect>> {
-        let mut state = lock(&self.state);
-        let (mut effects, mut news) = (Vec::new(), Vec::new());
-        for event in events {
-            for effect in state.step(event, &Context { rules, now: spillway_proto::now(), load: new_load() }) {
-                let mut event = self.event_of(&state, &effect);
-                if let (Effect::Acted(table, ..), Some((event, _))) = (&effect, &mut event) {
-                    traces::fault_alone(event, table, rules);
-                }
-                news.extend(event);
-                state.apply(&effect);
-                effects.push(effect);
-            }
-        }
-        if effects.is_empty() {
-            return Ok(effects);
-        }
-        if let Err(error) =
-            block_in_place(|| self.record(&effects, news.iter().map(|(event, _)| event.clone()).collect()))
-        {
-            *state = self.store().subscription(&self.name)?.0;
-            return Err(error.context("the store cannot be written"));
-        }
-        news.iter().filter(|(_, logged)| *logged).for_each(|(event, _)| announce::log(event));
-        self.awaited.send_replace(state.awaited());
-        self.running.send_if_modified(|running| std::mem::replace(running, state.is_running()) != *running);
-        Ok(effects)
-    }
-
-    /// The events are prepared first, and the store's count of steps decides after a crash whether they happened. A
-    /// journal that cannot be written keeps no fault from getting its action.
-    fn record(&self, effects: &[Effect], events: Vec<v1::Event>) -> Result<()> {
-        let step = self.store().steps(&self.name)? + 1;
-        let prepared = self.pen().prepare(&self.steps_owner(), step, events.clone());
-        Point::StepPrepared.pass();
-        let recorded = self.store().record(&self.name, effects);
-        Point::StepStored.pass();
-        if prepared.is_err() && recorded.is_ok() {
-            self.pen().record_late(&self.steps_owner(), step, events);
-        } else if self.source.home.check().is_ok() {
-            // Otherwise a step that failed may have been stored, and the next owner knows.
-            drop(self.publish_steps());
-        }
-        recorded
-    }
-
-    fn publish_steps(&self) -> Result<()> {
-        self.pen().settle(&self.steps_owner(), self.store().steps(&self.name)?)
-    }
-
-    /// Apart from the events of batches, which go by the subscription's name. No name holds a slash.
-    fn steps_owner(&self) -> String {
-        format!("{}/steps", self.name)
-    }
-
     /// Keeps the change log from where the tables need it, while no session says better.
     fn hold_log(&self) {
         let state = lock(&self.state);
@@ -308,11 +252,6 @@ impl Subscription {
             tracing::warn!("{}: the store cannot be written: {error:#}", self.name);
         }
     }
-}
-
-/// A name for a load that no earlier one has, even one that a restored data folder knows nothing of.
-fn new_load() -> u64 {
-    rand::random::<u64>() >> 11
 }
 
 fn problem_of(error: anyhow::Error) -> Problem {

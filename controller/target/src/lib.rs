@@ -18,7 +18,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::Stream;
 use spillway_proto::row::Row;
-use spillway_proto::token::{Durable, Ordinal, Position, Token};
+use spillway_proto::token::{Ordinal, Position, Token};
 use spillway_proto::v1::{Buckets, CatalogTable, Column, Fault, Problem, TableName};
 
 pub use checkpoint::{Checkpoint, Ledger, Owner, Progress, TableCheckpoint};
@@ -193,9 +193,6 @@ pub trait Target: Send + Sync {
     /// A connection of its own. With `patience`, a write that has waited that long for a lock is [`Error::Busy`].
     async fn writer(&self, patience: Option<Duration>) -> Result<Box<dyn Writer>>;
 
-    /// Whether readers see a commit's tables change together.
-    fn commits_span_tables(&self) -> bool;
-
     /// Whether readers see a lazy commit at once, and so sooner than one that waits for the disk.
     fn shows_lazy_commits(&self) -> bool {
         false
@@ -285,13 +282,13 @@ pub trait Writer: Send {
     async fn finish(&mut self, load: &dyn Load, within: Option<&Buckets>) -> Result<Written>;
 
     /// Commits what was written, if anything, together with the checkpoint, whose `tables` holds only those that
-    /// changed. It fails unless the batch number is one above the last, and returns that number.
-    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<Durable<u64>>;
+    /// changed. It fails unless the batch number is one above the last. When it returns, all is durable.
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
     /// As `commit`, without waiting for the disk. A crash of the target may undo it, whole and with all that came
     /// after it, until a later `commit` returns.
     async fn commit_lazily(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        self.commit(checkpoint).await.map(drop)
+        self.commit(checkpoint).await
     }
 
     async fn rollback(&mut self) -> Result<()>;

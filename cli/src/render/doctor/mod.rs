@@ -13,7 +13,7 @@ use super::text::{number, printable, tally};
 const EXAMPLES: usize = 5;
 
 /// Under a rule's title.
-const MARGIN: &str = "                 ";
+const MARGIN: &str = "                  ";
 
 pub fn count(checkups: &[Checkup], verdict: CheckVerdict) -> u64 {
     checkups.iter().flat_map(|checkup| &checkup.checks).filter(|check| check.verdict() == verdict).count() as u64
@@ -53,7 +53,7 @@ fn check_lines(check: &Check, all: bool) -> Vec<String> {
         CheckVerdict::Pass => ("pass", String::new()),
         _ => ("skip", format!(" ({})", check.skipped_because)),
     };
-    let mut lines = vec![format!("  {mark}  {:<8} {}{because}", check.rule, check.title)];
+    let mut lines = vec![format!("  {mark}  {:<9} {}{because}", check.rule, check.title)];
     let (shown, rest) = check.symptoms.split_at(check.symptoms.len().min(if all { usize::MAX } else { EXAMPLES }));
     for alike in shown.chunk_by(|one, next| one.fix == next.fix) {
         lines.extend(alike.iter().map(|symptom| format!("{MARGIN}{}", sentence(symptom))));

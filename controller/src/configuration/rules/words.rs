@@ -4,6 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use spillway_proto::pattern::{as_oracle_reads, as_sql_reads, is_in_capitals};
 use spillway_proto::v1::{Event, PolicyRule};
+use spillway_support::quoting::shell_word;
 
 use crate::configuration::known::Known;
 
@@ -21,7 +22,7 @@ fn clear_command(rule: &PolicyRule) -> String {
     let mut command = format!("spillway policy clear {}", rule.class);
     for (flag, name) in [("-s", &rule.subscription), ("-t", &rule.table)] {
         if !name.is_empty() {
-            command.push_str(&format!(" {flag} {}", shlex::try_quote(name).unwrap_or(name.into())));
+            command.push_str(&format!(" {flag} {}", shell_word(name)));
         }
     }
     command

@@ -2,6 +2,7 @@
 
 mod rules;
 mod settings;
+mod visit;
 
 use std::sync::Arc;
 
@@ -12,16 +13,16 @@ use spillway_proto::v1::observation::Message;
 use spillway_proto::v1::{Check, CheckSource, Checkup, Endpoint, Problem, Site, Symptom, examination};
 use spillway_target::Mapping;
 
+use self::visit::{Intent, Visit};
 use super::{Destination, Subject};
 use crate::configuration::columns::Described;
 use crate::configuration::selection;
-use crate::targets::{self, Intent, Visit};
 
 const NO_TABLES: &str = "the source's tables are not known";
 
 /// Every rule but those of the kinds of source, which are the agent's.
 pub fn rules() -> impl Iterator<Item = &'static spillway_proto::check::Rule> {
-    targets::rules().chain(rules::source::RULES).chain(rules::target::RULES)
+    visit::rules().chain(rules::source::RULES).chain(rules::target::RULES)
 }
 
 /// Checks every database at once. When `hurried`, it leaves out what takes time and a start finds out by itself.
@@ -31,7 +32,7 @@ pub async fn examine(subjects: &[Subject], hurried: bool) -> Vec<Checkup> {
 
 /// Checks a target with no regard to any source.
 pub async fn examine_target(name: &str, endpoint: &Endpoint) -> Checkup {
-    let visit = targets::visit(endpoint).await;
+    let visit = visit::visit(endpoint).await;
     let site = Some(visit.site());
     let (checks, _) = visit.finish(Err(NO_TABLES)).await;
     Checkup { role: "target".into(), name: name.into(), site, checks, ..Checkup::default() }
@@ -45,7 +46,7 @@ struct Examined<'a> {
 }
 
 async fn of_subject(subject: &Subject, hurried: bool) -> Vec<Checkup> {
-    let visits = subject.destinations.iter().map(|to| OptionFuture::from(to.endpoint.as_ref().map(targets::visit)));
+    let visits = subject.destinations.iter().map(|to| OptionFuture::from(to.endpoint.as_ref().map(visit::visit)));
     let ((checks, source), visits) = join(of_source(subject, hurried), join_all(Vec::from_iter(visits))).await;
     let targets = subject.destinations.iter().zip(visits).map(|(to, visit)| of_target(&source, to, visit, hurried));
     let targets = join_all(Vec::from_iter(targets)).await;

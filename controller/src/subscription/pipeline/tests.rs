@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use proptest::prelude::*;
 use spillway_proto::block::Change;
-use spillway_proto::token::{Durable, Position};
+use spillway_proto::token::Position;
 use spillway_proto::v1::{Column, DataType, LogicalType, TableName};
 use spillway_target::{Checkpoint, Error, Load, Part, Writer};
 use spillway_transform::{Edit, Verdict};
@@ -90,7 +90,7 @@ impl Writer for Model {
     ) -> spillway_target::Result<spillway_target::Written> {
         unreachable!()
     }
-    async fn commit(&mut self, _: &Checkpoint) -> spillway_target::Result<Durable<u64>> {
+    async fn commit(&mut self, _: &Checkpoint) -> spillway_target::Result<()> {
         unreachable!()
     }
     async fn rollback(&mut self) -> spillway_target::Result<()> {
