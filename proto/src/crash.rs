@@ -27,8 +27,10 @@ points! {
     SlotCreated,
     /// Writing blocks; their flush.
     LogWritten,
-    /// Their flush; their copy in the object store, and the acknowledgement.
+    /// Their flush; their copy in the object store.
     LogSynced,
+    /// That copy, in a cluster; the acknowledgement.
+    LogCopied,
     /// A new segment's draft; its name.
     SegmentDrafted,
     /// The rest of a segment that is cut; removing the old one.
@@ -36,8 +38,10 @@ points! {
     /// Removing a segment; removing the next.
     SegmentRemoved,
 
-    /// A batch's quarantine entries; their copy in the object store, and its events.
+    /// A batch's quarantine entries; their copy in the object store.
     QuarantinePrepared,
+    /// That copy, in a cluster; the batch's events.
+    QuarantineCopied,
     /// A batch's events; the target's commit.
     EventsPrepared,
     /// The target's commit; settling the quarantine and the events.
@@ -100,6 +104,17 @@ points! {
     FolderMoved,
     /// Iceberg's record of a commit; the tables' own commits.
     LakeRecorded,
+
+    /// The claim on a Kafka topic; the table's entry in the checkpoint.
+    TopicClaimed,
+    /// Counting a load's sender; its first record.
+    LaneCounted,
+    /// Noting that consumers may have rows of an unfinished load; committing that part of it.
+    PartNoted,
+    /// That part; the rest, with the checkpoint.
+    PartCommitted,
+    /// Giving up the claims and the checkpoint; deleting the checkpoint's topic.
+    TopicsGivenUp,
 }
 
 impl Point {

@@ -1,10 +1,13 @@
 //! A crash at each named point between two durable writes. The work is finished afterwards, and is done once.
 
+mod cluster;
+mod kafka;
+
 use std::fs;
 
 use serde_json::json;
 use spillway_proto::crash::Point::{self, *};
-use spillway_tests::{Cluster, Etcd, Lake, Pair, Signal, Spillway, list, text, until};
+use spillway_tests::{Lake, Pair, Signal, Spillway, list, text, until};
 
 const SOURCE: &str = "
     create table users (id int primary key, company text, age int);
@@ -12,6 +15,8 @@ const SOURCE: &str = "
     insert into users values (1, null, 1), (2, '', 2);
     insert into notes values (1, 'first')";
 const TARGET: &str = "create table users (id int primary key, company uuid, age int)";
+/// Closes one entry and opens another.
+const BATCH: &str = "begin; update users set company = null; insert into users values (3, '', 3); commit";
 
 struct Story {
     spillway: Spillway,
@@ -102,7 +107,11 @@ fn story_of(point: Point) -> fn(Point) {
         StepPrepared | StepStored => park,
         DatabasesLeft | ConfigurationPrepared | ConfigurationStored => drop_subscription,
         QuarantineRestored => restore,
-        FolderMoved => import,
+        FolderMoved => cluster::import,
+        LogCopied | QuarantineCopied => cluster::batch,
+        TopicClaimed | LaneCounted => kafka::first_load,
+        PartNoted | PartCommitted => kafka::load_in_parts,
+        TopicsGivenUp => kafka::drop_subscription,
         LakeRecorded => lake,
     }
 }
@@ -146,8 +155,7 @@ fn first_load(point: Point) {
 
 fn batch(point: Point) {
     let mut story = Story::running(point);
-    let changes = "begin; update users set company = null; insert into users values (3, '', 3); commit";
-    story.crash_in(|story| drop(story.pair.source.sql(changes)));
+    story.crash_in(|story| drop(story.pair.source.sql(BATCH)));
     story.spillway.wait();
     assert_eq!(story.spillway.ledger("public.users"), "3 applied, 2 quarantined");
     assert_eq!((story.events_with("1 change quarantined"), story.pair.target.ids("users")), (2, "1 2".into()));
@@ -292,19 +300,6 @@ fn restore(point: Point) {
     story.spillway.start_again();
     story.ends_whole("users", &[2]);
     story.assert_never_refreshed();
-}
-
-fn import(point: Point) {
-    let (mut story, mut cluster) = (Story::running(point), Cluster::idle(1, Etcd::start(), None));
-    story.spillway.stop(Signal::SIGTERM);
-    story.spillway.arm(point);
-    let [etcd, store] = cluster.options();
-    for code in [spillway_proto::crash::EXIT_CODE, 0] {
-        story.spillway.call(&["cluster", "import", "--data-dir", "data", &etcd, &store, "--yes"]).exits(code);
-        story.spillway.try_start(&["controller"]).exits(1).mentions(&["has moved into a cluster"]);
-    }
-    cluster.start_all(&[]);
-    assert_eq!(cluster.client.quarantined(), ["2 invalid_uuid"]);
 }
 
 fn lake(point: Point) {

@@ -1,4 +1,4 @@
-//! A TCP relay on loopback, which counts bytes and can cut a connection in the middle of a message.
+//! A TCP relay on loopback, which counts bytes and can pause, or cut a connection in the middle of a message.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
+use std::time::Duration;
 
 use crate::Database;
 
@@ -21,6 +22,8 @@ struct Shared {
     /// Where in the count of bytes the next cut falls. Zero for none.
     cut_at: AtomicU64,
     has_cut: AtomicBool,
+    /// The count of bytes from which nothing passes. Zero for none.
+    pause_at: AtomicU64,
 }
 
 impl Relay {
@@ -62,8 +65,14 @@ impl Relay {
         self.shared.has_cut.load(Relaxed)
     }
 
+    /// Passes about so many more bytes, and then none until it is spared.
+    pub fn pause_after(&self, bytes: u64) {
+        self.shared.pause_at.store(self.bytes() + bytes.max(1), Relaxed);
+    }
+
     pub fn spare(&self) {
         self.shared.cut_at.store(0, Relaxed);
+        self.shared.pause_at.store(0, Relaxed);
     }
 }
 
@@ -72,6 +81,9 @@ fn pass(mut from: TcpStream, mut to: TcpStream, shared: &Shared) {
     let _ = to.set_nodelay(true);
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         let before = shared.bytes.fetch_add(count as u64, Relaxed);
+        while (1..=before).contains(&shared.pause_at.load(Relaxed)) {
+            thread::sleep(Duration::from_millis(10));
+        }
         let cut =
             shared.cut_at.fetch_update(Relaxed, Relaxed, |at| (1..before + count as u64).contains(&at).then_some(0));
         let passed = to.write_all(&buffer[..cut.map_or(count, |at| at.saturating_sub(before) as usize)]);

@@ -154,6 +154,7 @@ impl Appender {
         self.file.sync_data().map_err(failed_to("sync", &self.path))?;
         Point::LogSynced.pass();
         copy(self.durable..self.written)?;
+        Point::LogCopied.pass();
         self.durable = self.written;
         self.totals.extend(&self.changed);
         Ok((std::mem::take(&mut self.runs), std::mem::take(&mut self.changed)))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use spillway_proto::crash::Point;
 use spillway_proto::fault::Reason;
 use spillway_proto::v1::{CatalogTable, Problem, TableName};
 use spillway_target::{Checkpoint, Error, Load, LoadOptions, Mapping, Owner, Reshaped, Result, Table, Target, Writer};
@@ -141,6 +142,7 @@ impl Hold {
         }
         claims.set(main, topic, Some(&claim))?;
         main.commit().await?;
+        Point::TopicClaimed.pass();
         claims.catch_up().await?;
         let Some(taken) = rival(claims) else { return Ok(()) };
         claims.set(main, topic, None)?;
@@ -291,6 +293,7 @@ impl Target for KafkaTarget {
 
     async fn forget(&self) -> Result<()> {
         self.hold.give_up(None).await?;
+        Point::TopicsGivenUp.pass();
         self.hold.broker.delete(&self.hold.name).await;
         Ok(())
     }

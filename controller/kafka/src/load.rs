@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock, mpsc};
 
+use spillway_proto::crash::Point;
 use spillway_proto::token::Position;
 use spillway_target::{Load, Result, Stamp, Table};
 use tokio::sync::Mutex;
@@ -71,7 +72,9 @@ impl Lanes {
         // This fails if a later hold has begun. If not, that one learns of the lane, and fences it.
         let main = &mut *hold.main.lock().await;
         claims::write_tenure(main, &hold.owner, Some(self.0.lock().await.count))?;
-        main.commit().await.map(|()| Lane { sender, number, spare })
+        main.commit().await?;
+        Point::LaneCounted.pass();
+        Ok(Lane { sender, number, spare })
     }
 
     pub async fn give_back(&self, lane: Lane) {
@@ -105,7 +108,9 @@ impl KafkaLoad {
     pub async fn renew(&self, lane: &mut Lane, hold: &Hold) -> Result<()> {
         if lane.sender.began.is_some_and(|began| began.elapsed() > hold.broker.settings.transaction_timeout / 2) {
             hold.note_rows(&self.table.source).await?;
+            Point::PartNoted.pass();
             lane.sender.commit().await?;
+            Point::PartCommitted.pass();
         }
         Ok(())
     }

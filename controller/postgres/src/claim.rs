@@ -29,9 +29,10 @@ const INSERT: &str = "
 
 const IS_SAME: &str = "(c.installation, c.subscription, c.source_schema, c.source_table) = ($3, $4, $5, $6)";
 
+/// An empty array has no dimension. Said this way, the index of heirs is used even with no statistics.
 const LINKS: &str = "
     SELECT table_schema, table_name, parent FROM spillway.claims, unnest(parents) parent
-    WHERE parents <> '{}' AND (parent = $3 OR table_schema = $1 AND table_name = $2)";
+    WHERE array_ndims(parents) = 1 AND (parent = $3 OR table_schema = $1 AND table_name = $2)";
 
 const ABOVE: &str = "
     SELECT relid::text, (SELECT inhparent::regclass::text FROM pg_inherits WHERE inhrelid = $1)

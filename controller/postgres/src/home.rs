@@ -39,6 +39,7 @@ const TABLES: &str = r#"
         PRIMARY KEY (table_name, table_schema),
         UNIQUE (source_table, source_schema, installation, subscription)
     );
+    CREATE INDEX ON spillway.claims (table_name) WHERE array_ndims(parents) = 1;
     COMMENT ON TABLE spillway.checkpoints IS 'Where each Spillway subscription stands. Do not edit.';
     COMMENT ON TABLE spillway.claims IS 'Which Spillway subscription writes each table. Do not edit.'"#;
 

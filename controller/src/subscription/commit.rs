@@ -30,6 +30,9 @@ impl Session<'_> {
             Point::QuarantinePrepared.pass();
         }
         self.subscription.secure()?;
+        if changed {
+            Point::QuarantineCopied.pass();
+        }
         let (checkpoint, began) = (self.cursors.next_checkpoint(changed), SystemTime::now());
         let (notes, journal, name) =
             (std::mem::take(&mut self.notes), self.subscription.pen(), &self.subscription.name);

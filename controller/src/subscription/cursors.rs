@@ -24,6 +24,8 @@ pub struct Cursors {
     tables: BTreeMap<TableName, TableCheckpoint>,
     following: HashMap<u64, TableName>,
     behind: BTreeSet<TableName>,
+    /// The earliest of their cursors. It is asked for after each table's load, however many are behind.
+    last_behind: Option<Position>,
     /// Following, and not yet reported to be at the shared cursor.
     arriving: BTreeSet<TableName>,
     /// Changed since the last commit.
@@ -65,8 +67,12 @@ impl Cursors {
     pub fn start(&self, lane: Lane) -> Option<Position> {
         match lane {
             Lane::Level => (self.following.len() > self.behind.len()).then_some(self.progress.cursor),
-            Lane::Behind => self.behind.iter().map(|name| self.tables[name].cursor).min(),
+            Lane::Behind => self.last_behind,
         }
+    }
+
+    fn find_last_behind(&mut self) {
+        self.last_behind = self.behind.iter().map(|name| self.tables[name].cursor).min();
     }
 
     /// The earliest cursor of the tables that follow the log.
@@ -96,6 +102,7 @@ impl Cursors {
         }
         if self.following.insert(table.table_id, name.clone()).is_none() {
             self.behind.insert(name.clone());
+            self.last_behind = self.last_behind.into_iter().chain([table.cursor]).min();
             self.regroup = true;
         }
         // It may have been parked and resumed with no batch in between.
@@ -103,11 +110,15 @@ impl Cursors {
         true
     }
 
-    /// Changes what the checkpoint says of a table, apart from its place.
+    /// Changes what the checkpoint says of a table, and leaves it in its lane.
     pub fn amend(&mut self, name: &TableName, change: impl FnOnce(&mut TableCheckpoint)) {
         if let Some(table) = self.tables.get_mut(name) {
+            let cursor = table.cursor;
             change(table);
             self.changed.insert(name.clone());
+            if table.cursor != cursor {
+                self.find_last_behind();
+            }
         }
     }
 
@@ -146,7 +157,9 @@ impl Cursors {
         }
         if self.following.get(&table.table_id) == Some(name) {
             self.following.remove(&table.table_id);
-            self.behind.remove(name);
+            if self.behind.remove(name) {
+                self.find_last_behind();
+            }
             self.arriving.remove(name);
             self.regroup = true;
         }
@@ -191,6 +204,7 @@ impl Cursors {
                         self.changed.insert(name.clone());
                     }
                 }
+                self.last_behind = self.last_behind.map(|last| last.max(reached));
                 self.regroup = true;
             }
         }
@@ -212,6 +226,7 @@ impl Cursors {
                 self.tables.entry(name.clone()).and_modify(|table| table.level = true);
                 self.changed.insert(name);
             }
+            self.find_last_behind();
         }
     }
 
@@ -305,6 +320,8 @@ mod tests {
                         commit(&mut cursors, &mut target);
                     }
                 }
+                let earliest = cursors.behind().iter().map(|name| cursors.tables()[name].cursor).min();
+                prop_assert_eq!(cursors.start(Lane::Behind), earliest);
                 cursors.regroup();
                 for name in cursors.arrivals() {
                     prop_assert_eq!(cursors.cursor(&cursors.tables()[&name]), cursors.progress().cursor);

@@ -240,7 +240,7 @@ impl<'s> Session<'s> {
         let loads_are_ending = || !self.loaders.is_empty() && self.last_load.elapsed() < LOADS_TOGETHER;
         // A table can join the others with no commit, and so be behind them after a restart. It is mirroring
         // all the same, so they wait for it.
-        let awaited = self.cursors.behind().iter().any(|name| !self.unsettled.contains(name));
+        let awaited = !self.cursors.behind().is_subset(&self.unsettled);
         match lane {
             Lane::Level => !awaited,
             Lane::Behind => awaited || !loads_are_ending(),
