@@ -215,6 +215,27 @@ fn filters_choose_what_is_summed_retried_and_discarded() {
 }
 
 #[test]
+fn a_delete_that_the_target_refuses_waits_for_a_retry_and_takes_no_edit() {
+    let pair = Pair::new(crate::NOTES).with_dumped_schema();
+    let spillway = loaded(&pair, "");
+    pair.target.admin(
+        "create function keep() returns trigger language plpgsql as $$ begin raise check_violation; end $$;
+         create trigger keep before delete on notes for each row execute function keep();
+         alter table notes enable always trigger keep",
+    );
+    pair.source.sql("delete from notes where id = 1");
+    spillway.wait();
+    assert_eq!(spillway.entries().len(), 1);
+    pair.target.admin("drop function keep cascade");
+
+    spillway.call(&["quarantine", "retry", "main", "--set", "body=kept", "--yes"]).exits(1).mentions(&["holds a delete"]);
+    assert_eq!(pair.target.ids("notes"), "1 2");
+
+    spillway.ok(&["quarantine", "retry", "main"]);
+    spillway.assert_mirrors(&pair);
+}
+
+#[test]
 fn the_copies_of_a_keyless_row_are_retried_one_for_one() {
     let pair = Pair::new(
         "create table beats (pulse text, note text); alter table beats replica identity full;

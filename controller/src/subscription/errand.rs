@@ -242,7 +242,7 @@ impl Session<'_> {
                 Ok(row) => {
                     let row = Row(arena.alloc_slice_copy(&row));
                     let change = if found.entry.deleted { Change::Delete(row) } else { Change::Insert(row) };
-                    let retry = Some(&*arena.alloc(Retry { id, edited: !edits.is_empty() && !found.entry.deleted }));
+                    let retry = Some(&*arena.alloc(Retry { id, edited: !edits.is_empty() }));
                     items.push(Item { position: &position, time: spillway_proto::now(), ordinal: &[], change, retry });
                 }
             }
@@ -264,7 +264,11 @@ impl Session<'_> {
         if let Some(fault) = unusable(found, schema) {
             return Ok(Err(fault));
         }
-        let row = match edited(schema, own, if found.entry.deleted { &[] } else { edits }) {
+        if found.entry.deleted && !edits.is_empty() {
+            let fault = Reason::InvalidValue.fault("The entry holds a delete, which has no values to edit.");
+            return Ok(Err(fault.with_next_step("Retry it with no edits, or discard it.")));
+        }
+        let row = match edited(schema, own, edits) {
             Ok(row) => row,
             Err(message) => return Ok(Err(Reason::InvalidValue.fault(message).with_next_step("Correct the edit."))),
         };
