@@ -17,10 +17,6 @@ use spillway_support::telemetry::Traces;
 use spillway_support::{folders, tls, variable};
 use tokio_util::sync::CancellationToken;
 
-/// Its settings are in `.cargo/config.toml`.
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
-
 /// Reads the logs of source databases and streams their changes to a Spillway controller.
 ///
 /// It spends SPILLWAY_JOIN_TOKEN on a certificate, which it then keeps and renews. Or it shows SPILLWAY_TOKEN, or a

@@ -24,11 +24,6 @@ use crate::commands::{
 };
 use crate::failure::{Failure, Outcome};
 
-/// Batches free and take megabytes at a time. The system's allocator hands them back to the kernel in between.
-/// This one's settings are in `.cargo/config.toml`.
-#[global_allocator]
-static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
-
 /// While an object store hangs, each source has a few threads waiting for it.
 const THREADS: usize = 8192;
 

@@ -1,5 +1,6 @@
 //! What Spillway's processes share: reaching PostgreSQL, reaching a controller, logging, telemetry and signals.
 
+mod allocator;
 pub mod address;
 pub mod backoff;
 pub mod client;
