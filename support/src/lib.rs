@@ -1,7 +1,7 @@
 //! What Spillway's processes share: reaching PostgreSQL, reaching a controller, logging, telemetry and signals.
 
-mod allocator;
 pub mod address;
+mod allocator;
 pub mod backoff;
 pub mod client;
 pub mod folders;

@@ -1,9 +1,10 @@
 //! The names, JSON keys and exit codes that scripts depend on.
 
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
-use spillway_tests::{Database, Pair, Process, Signal, Spillway, list, text};
+use spillway_tests::{Database, Outcome, Pair, Process, Signal, Spillway, binary, list, text};
 
 use crate::NOTES;
 
@@ -181,4 +182,14 @@ fn run_refuses_the_data_folder_of_another_pair() {
     let respelled = pair.source.url().replace("postgres://", "postgresql://") + "?sslmode=disable";
     spillway.start(&["run", "--source", &respelled, "--target", &pair.target.url()]);
     spillway.assert_mirrors(&pair);
+}
+
+/// The linker would take jemalloc's own, empty settings without a word.
+#[test]
+fn both_programs_carry_the_allocators_settings() {
+    for name in ["spillway", "spillway-agent"] {
+        let mut program = Command::new(binary(name));
+        program.arg("--version").env("_RJEM_MALLOC_CONF", "confirm_conf:true");
+        Outcome::of(&mut program, "", Duration::from_secs(60)).exits(0).mentions(&["Set conf value: narenas:1"]);
+    }
 }

@@ -228,7 +228,10 @@ fn a_delete_that_the_target_refuses_waits_for_a_retry_and_takes_no_edit() {
     assert_eq!(spillway.entries().len(), 1);
     pair.target.admin("drop function keep cascade");
 
-    spillway.call(&["quarantine", "retry", "main", "--set", "body=kept", "--yes"]).exits(1).mentions(&["holds a delete"]);
+    spillway
+        .call(&["quarantine", "retry", "main", "--set", "body=kept", "--yes"])
+        .exits(1)
+        .mentions(&["holds a delete"]);
     assert_eq!(pair.target.ids("notes"), "1 2");
 
     spillway.ok(&["quarantine", "retry", "main"]);

@@ -1,7 +1,7 @@
 //! Crashes between two of Kafka's transactions.
 
 use spillway_proto::crash::Point;
-use spillway_tests::{Kafka, Relay, Spillway};
+use spillway_tests::{Kafka, Relay, Spillway, until};
 
 use super::{APPLY, Story};
 
@@ -28,8 +28,11 @@ pub fn first_load(point: Point) {
 
 /// The source falls silent in the middle of a table, and some rows that were sent are deleted before the next attempt.
 pub fn load_in_parts(point: Point) {
-    let (mut story, prefix) = blank(point, "&transaction_timeout=8s");
-    story.pair.source.sql("insert into notes select n, repeat('x', 1500) from generate_series(2, 8000) n");
+    let (mut story, prefix) = blank(point, "&transaction_timeout=16s");
+    story
+        .pair
+        .source
+        .sql("truncate users; insert into notes select n, repeat('x', 1500) from generate_series(2, 8000) n");
     let (relay, url) = Relay::to_database(&story.pair.source);
     let declared = std::fs::read_to_string(story.spillway.path("spillway.toml")).unwrap();
     story.spillway.write("spillway.toml", &declared.replace(&story.pair.source.url(), &url));
@@ -38,8 +41,9 @@ pub fn load_in_parts(point: Point) {
     story.spillway.ok(&APPLY);
     story.spillway.until_crashed();
 
-    let seen = Kafka::shared().count(&format!("{prefix}.public.notes"));
-    assert_eq!(seen > 0, point == Point::PartCommitted, "consumers saw {seen} rows");
+    // The broker answers a commit before consumers can see it.
+    let has_rows = || Kafka::shared().count(&format!("{prefix}.public.notes")) > 0;
+    until("consumers to see just what was committed", || has_rows() == (point == Point::PartCommitted));
     story.pair.source.sql("delete from notes where id > 3");
     relay.spare();
     story.spillway.start_again();
