@@ -27,9 +27,10 @@ pub struct Session {
 }
 
 impl Session {
-    /// For the catalogue and the claims. It gives up on a lock, so that the cause shows in the status.
+    /// For the catalogue and the claims. It gives up on a lock, so that the cause shows in the status. A plan made
+    /// while the catalogue was small must not read all of it for each of many tables.
     pub async fn for_control(settings: &Settings) -> Result<Session> {
-        Session::connect(settings, &[("jit", "off"), ("lock_timeout", "30s")]).await
+        Session::connect(settings, &[("jit", "off"), ("lock_timeout", "30s"), ("enable_seqscan", "off")]).await
     }
 
     /// For rows. The target's checks, defaults and triggers may rely on its usual `search_path`.
