@@ -87,8 +87,8 @@ impl Backup {
         }
         for (name, config) in &current.subscriptions {
             let replaced = file.source(&config.source).subscription(name).ok();
-            if let Some(kept) = replaced.map(|(state, _)| state.inheritance()).filter(|kept| !kept.is_empty()) {
-                restored.source(&config.source).record(name, &kept)?;
+            if let Some(kept) = replaced.and_then(|(state, _)| state.inheritance()) {
+                restored.source(&config.source).record(name, &[kept])?;
             }
         }
         restored.store.keep_access_of(&file.store)?;

@@ -157,9 +157,8 @@ impl State {
 
     /// What a restored state takes over from the one that it replaces. A subscription that was cut over since must not
     /// write to its target again.
-    pub fn inheritance(&self) -> Vec<Effect> {
-        let is_kept = self.run == Run::Stopped(StoppedBy::Operator);
-        is_kept.then(|| Effect::Run(self.run.clone())).into_iter().collect()
+    pub fn inheritance(&self) -> Option<Effect> {
+        (self.run == Run::Stopped(StoppedBy::Operator)).then(|| Effect::Run(self.run.clone()))
     }
 
     fn run_as(&self, run: Run) -> Vec<Effect> {
